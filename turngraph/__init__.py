@@ -1,0 +1,75 @@
+"""turngraph: a LangGraph agent loop that owns the context window.
+
+Names are imported on first use, so that `turngraph --help` loads neither langgraph nor openai.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from turngraph.backends import Backend as Backend
+    from turngraph.backends import CommandBackend as CommandBackend
+    from turngraph.backends import CommandResult as CommandResult
+    from turngraph.backends import LocalBackend as LocalBackend
+    from turngraph.compression.engine import ContextEngine as ContextEngine
+    from turngraph.compression.job import CompactionJob as CompactionJob
+    from turngraph.compression.job import CompactionPlan as CompactionPlan
+    from turngraph.compression.standalone import compact_messages as compact_messages
+    from turngraph.errors import ContextWindowError as ContextWindowError
+    from turngraph.errors import InputError as InputError
+    from turngraph.errors import SettingsError as SettingsError
+    from turngraph.errors import StorageError as StorageError
+    from turngraph.errors import ThreadBusyError as ThreadBusyError
+    from turngraph.errors import TurngraphError as TurngraphError
+    from turngraph.graph.create import create_context_agent as create_context_agent
+    from turngraph.graph.embedding import add_context_agent as add_context_agent
+    from turngraph.graph.threads import acompress as acompress
+    from turngraph.graph.threads import compress as compress
+    from turngraph.graph.threads import delete_thread as delete_thread
+    from turngraph.graph.threads import steer as steer
+    from turngraph.models.openai_chat import OpenAIChat as OpenAIChat
+    from turngraph.models.scripted import ScriptedModel as ScriptedModel
+    from turngraph.replay.player import replay_conversation as replay_conversation
+    from turngraph.report.data import context_report as context_report
+    from turngraph.settings import Settings as Settings
+    from turngraph.state.events import Event as Event
+    from turngraph.state.schema import RunContext as RunContext
+    from turngraph.storage.checkpointer import SqliteCheckpointer as SqliteCheckpointer
+    from turngraph.tools.output import limit_output as limit_output
+else:
+    _EXPORTS = {
+        "backends": ("Backend", "CommandBackend", "CommandResult", "LocalBackend"),
+        "compression.engine": ("ContextEngine",),
+        "compression.job": ("CompactionJob", "CompactionPlan"),
+        "compression.standalone": ("compact_messages",),
+        "errors": (
+            "ContextWindowError",
+            "InputError",
+            "SettingsError",
+            "StorageError",
+            "ThreadBusyError",
+            "TurngraphError",
+        ),
+        "graph.create": ("create_context_agent",),
+        "graph.embedding": ("add_context_agent",),
+        "graph.threads": ("acompress", "compress", "delete_thread", "steer"),
+        "models.openai_chat": ("OpenAIChat",),
+        "models.scripted": ("ScriptedModel",),
+        "replay.player": ("replay_conversation",),
+        "report.data": ("context_report",),
+        "settings": ("Settings",),
+        "state.events": ("Event",),
+        "state.schema": ("RunContext",),
+        "storage.checkpointer": ("SqliteCheckpointer",),
+        "tools.output": ("limit_output",),
+    }
+    _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+    __all__ = sorted(_MODULES)
+
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module 'turngraph' has no attribute {name!r}")
+        return getattr(import_module(f"turngraph.{_MODULES[name]}"), name)
+
+    def __dir__():
+        return __all__

@@ -1,0 +1,1 @@
+"""Chat models, token counts, error kinds and cache marks."""

@@ -1,0 +1,54 @@
+"""Anthropic's explicit cache marks, in the `system_and_3` layout."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from langchain_core.messages import AnyMessage, SystemMessage
+
+from turngraph.state.messages import is_media, is_text
+
+MARKED_MESSAGES = 3
+
+
+def wants_cache_marks(model_name: str) -> bool:
+    return "claude" in model_name.lower()
+
+
+def with_cache_marks(messages: Sequence[AnyMessage], ttl: Literal["5m", "1h"]) -> list[AnyMessage]:
+    """Mark the system prompt and the last three messages that can carry a mark. The input is left as it is.
+
+    Anthropic takes four marks at most, so the caller's own are removed.
+    A message that holds only tool calls has no block for one, and passes its mark to an earlier message.
+    """
+    mark = {"type": "ephemeral"} if ttl == "5m" else {"type": "ephemeral", "ttl": ttl}
+    marked = [_unmarked(message) for message in messages]
+    left = MARKED_MESSAGES
+    for index in reversed(range(len(marked))):
+        message = marked[index]
+        is_system = isinstance(message, SystemMessage)
+        if not (index == 0 if is_system else left):
+            continue
+        blocks = _blocks(message)
+        places = [place for place, block in enumerate(blocks) if _can_carry(block)]
+        if places:
+            place = places[0] if is_system else places[-1]  # the ephemeral prompt follows the stored one, unmarked
+            blocks[place] = {**blocks[place], "cache_control": dict(mark)}
+            marked[index] = message.model_copy(update={"content": blocks})
+            left -= not is_system
+    return marked
+
+
+def _blocks(message: AnyMessage) -> list[Any]:
+    content = [message.content] if isinstance(message.content, str) else message.content
+    return [{"type": "text", "text": block} if isinstance(block, str) else block for block in content]
+
+
+def _can_carry(block: dict[str, Any]) -> bool:
+    return bool(block["text"].strip()) if is_text(block) else is_media(block)
+
+
+def _unmarked(message: AnyMessage) -> AnyMessage:
+    if isinstance(message.content, str) or not any("cache_control" in block for block in _blocks(message)):
+        return message
+    blocks = [{key: value for key, value in block.items() if key != "cache_control"} for block in _blocks(message)]
+    return message.model_copy(update={"content": blocks})

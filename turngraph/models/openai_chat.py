@@ -1,0 +1,216 @@
+"""A thin chat model for any OpenAI-compatible endpoint."""
+
+import asyncio
+import os
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+import openai
+from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
+from langchain_core.exceptions import IncompleteStreamError
+from langchain_core.language_models import BaseChatModel, LanguageModelInput
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.runnables import Runnable
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from pydantic import ConfigDict, Field, PrivateAttr, SecretStr
+
+from turngraph.errors import SettingsError
+from turngraph.models.openai_wire import Json, StreamReader, reply_from, to_wire
+from turngraph.state.messages import as_json, encodable
+
+OPENAI_URL = "https://api.openai.com/v1"
+_PATH = "/chat/completions"
+_LIST_SECONDS = 5
+_WINDOW_FIELDS = ("max_model_len", "context_length", "context_window", "max_context_length")
+
+
+class _Connections:
+    """Made on first use and shared by a model's copies. An async client serves only the loop that made it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.sync: openai.OpenAI | None = None
+        self.by_loop: dict[asyncio.AbstractEventLoop, openai.AsyncOpenAI] = {}
+        self.windows: dict[str, int] = {}
+
+
+class OpenAIChat(BaseChatModel):
+    """Keeps what `ChatOpenAI` drops: `cache_control` marks, `reasoning_content`, and usage in a stream."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    model: str
+    base_url: str | None = None
+    """Unset, `OPENAI_BASE_URL`, else OpenAI."""
+    api_key: SecretStr | str | None = Field(default=None, repr=False, exclude=True)
+    """Unset, `OPENAI_API_KEY`. Only OpenAI itself is known to need one."""
+    max_tokens: int | None = None
+    temperature: float | None = None
+    timeout: float = 600
+    max_retries: int = 0
+    """The SDK's own retries. The agent loop retries by itself, and knows which errors are worth it."""
+    extra_body: dict[str, Any] = Field(default_factory=dict)
+    """More fields for every request, such as `reasoning_effort` or `prompt_cache_key`."""
+    default_headers: dict[str, str] | None = Field(default=None, repr=False, exclude=True)
+
+    _connections: _Connections = PrivateAttr(default_factory=_Connections)
+
+    @property
+    def _llm_type(self) -> str:
+        return "turngraph-openai"
+
+    @property
+    def _identifying_params(self) -> dict[str, Any]:
+        return {"model": self.model, "max_tokens": self.max_tokens, "temperature": self.temperature, **self.extra_body}
+
+    @property
+    def endpoint(self) -> str:
+        return self.base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL
+
+    def context_window(self) -> int | None:
+        """The window that the endpoint's model list states, if it states one."""
+        known = self._connections.windows
+        if self.model not in known and (window := listed_window(self._client(), self.model)):
+            known[self.model] = window
+        return known.get(self.model)
+
+    def bind_tools(
+        self,
+        tools: Sequence[dict[str, Any] | type | Callable[..., Any] | BaseTool],
+        *,
+        tool_choice: str | None = None,
+        **kwargs: Any,
+    ) -> Runnable[LanguageModelInput, AIMessage]:
+        if tool_choice in ("auto", "none", "required", "any"):
+            kwargs["tool_choice"] = "required" if tool_choice == "any" else tool_choice
+        elif tool_choice:
+            kwargs["tool_choice"] = {"type": "function", "function": {"name": tool_choice}}
+        return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools], **kwargs)
+
+    def _generate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        body = self._body(messages, stop, kwargs, stream=False)
+        return self._result(self._client().post(_PATH, content=body, cast_to=object))
+
+    async def _agenerate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: AsyncCallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        body, client = self._body(messages, stop, kwargs, stream=False), await self._async_client()
+        return self._result(await client.post(_PATH, content=body, cast_to=object))
+
+    def _stream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> Iterator[ChatGenerationChunk]:
+        body, reader = self._body(messages, stop, kwargs, stream=True), StreamReader()
+        with self._client().post(
+            _PATH, content=body, cast_to=object, stream=True, stream_cls=openai.Stream[Any]
+        ) as events:
+            for event in events:
+                if (chunk := reader.chunk(event)) is not None:
+                    yield ChatGenerationChunk(message=chunk)
+        yield _closing_chunk(reader)
+
+    async def _astream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: AsyncCallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        body, reader = self._body(messages, stop, kwargs, stream=True), StreamReader()
+        client = await self._async_client()
+        events = await client.post(_PATH, content=body, cast_to=object, stream=True, stream_cls=openai.AsyncStream[Any])
+        async with events:
+            async for event in events:
+                if (chunk := reader.chunk(event)) is not None:
+                    yield ChatGenerationChunk(message=chunk)
+        yield _closing_chunk(reader)
+
+    def _body(self, messages: list[BaseMessage], stop: list[str] | None, options: Json, stream: bool) -> bytes:
+        """Sent as bytes: the SDK's typed path walks every message again, which costs more than the rest of a step."""
+        body: Json = {"model": self.model, "messages": to_wire(messages), "temperature": self.temperature, "stop": stop}
+        body |= {"max_tokens": self.max_tokens, **self.extra_body, **options, "stream": stream or None}
+        body.pop("ls_structured_output_format", None)
+        if self._is_openai():  # its reasoning models refuse max_tokens, and many other servers know no other name
+            body.setdefault("max_completion_tokens", body.pop("max_tokens"))
+        if stream:
+            body.setdefault("stream_options", {"include_usage": True})
+        return encodable(as_json({key: value for key, value in body.items() if value not in (None, [])})).encode()
+
+    def _result(self, response: Any) -> ChatResult:
+        if not isinstance(response, dict) or not response.get("choices"):  # gateways put errors in a 200
+            raise ValueError(f"{self.endpoint} sent no completion: {response!s:.1000}")
+        return ChatResult(generations=[ChatGeneration(message=reply_from(response))])
+
+    def _is_openai(self) -> bool:
+        return (urlsplit(self.endpoint).hostname or "").endswith(("api.openai.com", ".openai.azure.com"))
+
+    def _client_options(self) -> Json:
+        url = urlsplit(self.endpoint)
+        if url.scheme not in ("http", "https") or not url.hostname:
+            raise SettingsError(f"the endpoint {self.endpoint!r} should look like http://localhost:8080/v1")
+        key = self.api_key.get_secret_value() if isinstance(self.api_key, SecretStr) else self.api_key
+        key = key or os.environ.get("OPENAI_API_KEY")
+        if not key and self._is_openai():
+            raise SettingsError("no API key: set OPENAI_API_KEY, or OPENAI_BASE_URL for a server that needs none")
+        options = {"timeout": self.timeout, "max_retries": self.max_retries, "default_headers": self.default_headers}
+        return {"base_url": self.endpoint, "api_key": key or "none", **options}
+
+    def _client(self) -> openai.OpenAI:
+        with self._connections.lock:
+            self._connections.sync = self._connections.sync or openai.OpenAI(**self._client_options())
+            return self._connections.sync
+
+    async def _async_client(self) -> openai.AsyncOpenAI:
+        loop = asyncio.get_running_loop()
+        return self._connections.by_loop.get(loop) or await asyncio.to_thread(self._connect, loop)
+
+    def _connect(self, loop: asyncio.AbstractEventLoop) -> openai.AsyncOpenAI:
+        """Off the loop, since a new client reads certificates and platform facts from disk."""
+        with self._connections.lock:
+            clients = self._connections.by_loop
+            for closed in [other for other in clients if other.is_closed()]:
+                del clients[closed]
+            if loop not in clients:
+                client = openai.AsyncOpenAI(**self._client_options())
+                client.platform_headers()
+                clients[loop] = client
+            return clients[loop]
+
+
+def _closing_chunk(reader: StreamReader) -> ChatGenerationChunk:
+    if reader.finish_reason is None:
+        raise IncompleteStreamError("the reply's stream ended before the reply did")
+    return ChatGenerationChunk(message=reader.last_chunk())
+
+
+def listed_window(client: openai.OpenAI, name: str) -> int | None:
+    """The window in `/models`, as llama.cpp, vLLM, OpenRouter, Groq and Mistral state it."""
+    try:
+        listing: Any = client.with_options(timeout=_LIST_SECONDS, max_retries=0).get("/models", cast_to=object)
+    except (openai.OpenAIError, ValueError):
+        return None
+    entries = listing.get("data") if isinstance(listing, dict) else listing
+    entries = [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
+    for entry in entries:
+        if entry.get("id") == name or len(entries) == 1:  # llama.cpp serves its one model under any name
+            stated = [(entry.get("meta") or {}).get("n_ctx"), *map(entry.get, _WINDOW_FIELDS)]
+            return next((window for window in stated if isinstance(window, int) and window > 0), None)
+    return None

@@ -1,0 +1,134 @@
+"""Counting tokens: with tiktoken where its vocabulary is on disk, else with a script-aware estimate."""
+
+import contextlib
+import hashlib
+import math
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+import tiktoken
+from langchain_core.messages import AIMessage, AnyMessage
+from tiktoken.load import read_file_cached
+
+from turngraph.state.memo import per_message
+from turngraph.state.messages import as_json, calls_of, is_media, is_text, text_of
+from turngraph.state.records import Anchor
+
+CHARS_PER_TOKEN = 4
+"""Only for limits that are stated in characters. Nothing is counted this way."""
+MESSAGE_OVERHEAD = 4
+CALL_OVERHEAD = 4
+MEDIA_TOKENS = 1500
+MAX_RATIO = 2.5
+"""Other tokenizers count up to 1.9 times o200k_base. More than this is a fixed overhead, not a rate."""
+
+_ENCODING = "o200k_base"
+_VOCABULARY_URL = "https://openaipublic.blob.core.windows.net/encodings/o200k_base.tiktoken"
+_VOCABULARY_SHA256 = "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d"
+_PIECE_CHARS = 8192  # tiktoken panics on very long runs of one character
+_SAMPLED_PIECES = 128
+_MAX_REMEMBERED = 200_000
+_CALL_BLOCKS = {"tool_use", "tool_call", "function_call"}
+
+# One match is about one token: a short word, a few digits or marks, one ideograph, a few letters of another alphabet.
+_TOKEN_LIKE = re.compile(
+    r"[ _.]?[A-Z]?[a-z]{1,9}| ?[A-Z]{1,3}|[0-9]{1,3}| ?[!-/:-@\[-`{-~]{1,3}\n?|\s{1,24}| ?[\u00c0-\u052f]{1,4}|.",
+    re.DOTALL,
+)
+_RANDOM_LOOKING = re.compile(r"[A-Za-z0-9+/]{40,}")
+_counts: dict[tuple[int, int], int] = {}
+
+
+@cache
+def _encoding() -> tiktoken.Encoding | None:
+    """Asked once, so that a process never mixes two ways of counting.
+
+    tiktoken downloads a missing or damaged vocabulary with no timeout, so the file is checked first.
+    """
+    default = os.environ.get("DATA_GYM_CACHE_DIR", str(Path(tempfile.gettempdir(), "data-gym-cache")))
+    folder = os.environ.get("TIKTOKEN_CACHE_DIR", default)
+    name = hashlib.sha1(_VOCABULARY_URL.encode(), usedforsecurity=False).hexdigest()
+    with contextlib.suppress(OSError):
+        if folder and hashlib.sha256(Path(folder, name).read_bytes()).hexdigest() == _VOCABULARY_SHA256:
+            return tiktoken.get_encoding(_ENCODING)
+    return None
+
+
+def counter_name() -> str:
+    return _ENCODING if _encoding() else "estimate"
+
+
+@cache
+def fetch_vocabulary_in_background() -> None:
+    def fetch() -> None:
+        with contextlib.suppress(OSError, ValueError):  # offline: the estimate stays
+            read_file_cached(_VOCABULARY_URL, _VOCABULARY_SHA256)
+
+    if not _encoding():
+        threading.Thread(target=fetch, name="turngraph-vocabulary", daemon=True).start()
+
+
+def estimate_tokens(text: str) -> int:
+    """Base64 and hashes split finer than their letters suggest."""
+    random_chars = sum(len(run) for run in _RANDOM_LOOKING.findall(text) if not run.isalpha())
+    return len(_TOKEN_LIKE.findall(text)) + random_chars // 6
+
+
+def _count(text: str) -> int:
+    """Text over a million characters, far past any window, is sampled."""
+    encoding = _encoding()
+    starts = range(0, len(text), _PIECE_CHARS)
+    sampled = starts[:: math.ceil(len(starts) / _SAMPLED_PIECES)]
+    pieces = (text[start : start + _PIECE_CHARS] for start in sampled)
+    total = sum(len(encoding.encode_ordinary(piece)) if encoding else estimate_tokens(piece) for piece in pieces)
+    return total * len(starts) // len(sampled)
+
+
+def count_text(text: str) -> int:
+    if not text:
+        return 0
+    key = (hash(text), len(text))
+    count = _counts.get(key)
+    if count is None:
+        if len(_counts) >= _MAX_REMEMBERED:
+            _counts.clear()
+        count = _counts[key] = _count(text)
+    return count
+
+
+@per_message
+def count_message(message: AnyMessage) -> int:
+    total = MESSAGE_OVERHEAD + count_text(text_of(message))
+    for block in () if isinstance(message.content, str) else message.content:
+        if is_media(block):
+            total += MEDIA_TOKENS
+        elif isinstance(block, dict) and not is_text(block) and block.get("type") not in _CALL_BLOCKS:
+            total += count_text(str(block.get("thinking") or block.get("reasoning") or as_json(block)))
+    if isinstance(message, AIMessage):
+        total += count_text(str(message.additional_kwargs.get("reasoning_content") or ""))
+        total += sum(CALL_OVERHEAD + count_text(call["name"] + as_json(call["args"])) for call in calls_of(message))
+    return total
+
+
+def count_messages(messages: Iterable[AnyMessage]) -> int:
+    return sum(map(count_message, messages))
+
+
+def ratio_of(anchor: Anchor | None) -> float:
+    """The provider's tokens for each of ours."""
+    if not anchor or anchor["counter"] != counter_name():
+        return 1.0
+    return min(anchor["reported"] / max(anchor["counted"], 1), MAX_RATIO)
+
+
+def anchored(counted: int, anchor: Anchor | None) -> int:
+    """The provider's last count, plus ours for what has been added since."""
+    ratio = ratio_of(anchor)
+    if anchor and ratio != 1 and ratio < MAX_RATIO and counted >= anchor["counted"]:
+        return anchor["reported"] + math.ceil((counted - anchor["counted"]) * max(ratio, 1))
+    return math.ceil(counted * ratio)

@@ -1,0 +1,1 @@
+"""The typed state of a thread, and the records that it holds."""

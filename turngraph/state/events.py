@@ -1,0 +1,81 @@
+"""What a run tells its caller: on the `custom` stream, and afterwards under `context_events` in the state."""
+
+from typing import Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from turngraph.state.records import Trigger
+
+
+class _Stamped(TypedDict):
+    agent: NotRequired[str]
+    step: NotRequired[int]
+    """The model calls that the thread had finished before the event."""
+
+
+class StepEvent(_Stamped):
+    """One model call."""
+
+    type: Literal["step"]
+    prompt_tokens: int
+    cached_tokens: int
+    written_tokens: int
+    output_tokens: int
+    reported: bool
+    """False when the provider gave no usable count, so `prompt_tokens` is ours."""
+    window: int
+    threshold: int
+    miss: str | None
+    """Why the request could not reuse the whole of the last one's cache."""
+
+
+class SummaryUsage(TypedDict):
+    calls: int
+    prompt_tokens: int
+    cached_tokens: int
+    output_tokens: int
+
+
+class CompactionEvent(_Stamped):
+    """One compaction, whether or not it changed the view."""
+
+    type: Literal["compaction"]
+    trigger: Trigger
+    changed: bool
+    stages: list[str]
+    tokens_before: int
+    tokens_after: int
+    messages_before: int
+    messages_after: int
+    removed: list[str]
+    """The ids of the messages that left the view."""
+    shortened: list[str]
+    """The ids of the messages that stay in view in a shorter form."""
+    summary: SummaryUsage | None
+    note: str
+
+
+class SpillEvent(_Stamped):
+    """A tool result was replaced by a preview."""
+
+    type: Literal["spill"]
+    tool: str
+    chars: int
+    ref: str | None
+    """None when the result could not be kept."""
+    reason: str
+
+
+class NoticeEvent(_Stamped):
+    """Anything else that the caller should know, with its reason."""
+
+    type: Literal["warning", "truncation", "compaction_held", "retry", "model_error", "steering", "step_budget"]
+    reason: str
+    message: str
+
+
+Event = StepEvent | CompactionEvent | SpillEvent | NoticeEvent
+
+
+def warning(reason: str, message: str) -> NoticeEvent:
+    return {"type": "warning", "reason": reason, "message": message}

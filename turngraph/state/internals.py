@@ -1,0 +1,58 @@
+"""Every private LangGraph name that turngraph uses, so that an upgrade has one file to check."""
+
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal._config import ensure_config
+from langgraph._internal._constants import (
+    CONFIG_KEY_CHECKPOINTER,
+    CONFIG_KEY_DURABILITY,
+    CONFIG_KEY_STREAM,
+    CONFIG_KEY_TASK_ID,
+    PUSH,
+)
+from langgraph._internal._runnable import RunnableCallable
+from langgraph.graph.message import _messages_delta_reducer as reduce_messages  # the one reducer that assigns ids
+from langgraph.pregel._read import ChannelRead
+
+__all__ = [
+    "CONFIG_KEY_CHECKPOINTER",
+    "CONFIG_KEY_DURABILITY",
+    "SCOPE_KEY",
+    "RunnableCallable",
+    "ensure_config",
+    "is_nested",
+    "read_channels",
+    "read_every_channel",
+    "reduce_messages",
+    "streams_subgraphs",
+    "was_sent",
+]
+
+SCOPE_KEY = "__pregel_turngraph_scope"
+"""Where live objects ride in a run's config. LangGraph keeps keys with this prefix out of streams and storage."""
+
+
+def read_channels(config: RunnableConfig, keys: list[str]) -> dict[str, Any]:
+    """The graph's state, for a task that was started by `Send` and so was not handed it."""
+    values: dict[str, Any] = ChannelRead.do_read(config, select=keys)
+    return values
+
+
+def read_every_channel(graph: Any, config: RunnableConfig) -> dict[str, Any]:
+    """A thread's state with its private keys, whichever keys the graph chooses to stream."""
+    keys = [key for key in graph.builder.channels]
+    values: dict[str, Any] = graph.copy({"stream_channels": keys}).get_state(config).values
+    return values
+
+
+def is_nested(config: RunnableConfig) -> bool:
+    return CONFIG_KEY_TASK_ID in config.get("configurable", {})
+
+
+def streams_subgraphs(config: RunnableConfig) -> bool:
+    return CONFIG_KEY_STREAM in config.get("configurable", {})
+
+
+def was_sent(config: RunnableConfig) -> bool:
+    return PUSH in config.get("metadata", {}).get("langgraph_triggers", ())

@@ -1,0 +1,30 @@
+"""Remembering a fact about a message for as long as the message lives."""
+
+import weakref
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
+
+from langchain_core.messages import AnyMessage
+
+T = TypeVar("T")
+
+
+def per_message(compute: Callable[[AnyMessage], T]) -> Callable[[AnyMessage], T]:
+    """Compute once for each message, and again if it is given new content or calls.
+
+    Every step walks the whole view, so without this a step's cost grows with the text in it.
+    The value must not refer to the message, or neither is ever freed.
+    """
+    known: dict[int, tuple[Any, Any, T, Any]] = {}
+
+    @wraps(compute)
+    def remembered(message: AnyMessage) -> T:
+        key, fields = id(message), message.__dict__
+        entry = known.get(key)
+        if entry is None or entry[0] is not fields["content"] or entry[1] is not fields.get("tool_calls"):
+            forget = weakref.ref(message, lambda _: known.pop(key, None))
+            entry = known[key] = (fields["content"], fields.get("tool_calls"), compute(message), forget)
+        return entry[2]
+
+    return remembered

@@ -1,0 +1,167 @@
+"""Reading messages: their text, calls and media, and the marks that we and the caller put on them."""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NotRequired
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolCall
+from typing_extensions import TypedDict
+
+from turngraph.state.memo import per_message
+from turngraph.state.records import Pointer
+
+PINNED = "pinned"
+STEERING = "turngraph_steering"
+SPILL = "turngraph_spill"
+MALFORMED = "malformed_arguments"
+"""The one argument of a call whose own arguments were not a JSON object."""
+RENAMED_CALL = "renamed_"
+REF_CHARS = 10
+MAX_NESTING = 100
+
+_MEDIA_TYPES = {"image", "image_url", "input_image", "audio", "input_audio", "video", "file", "document", "media"}
+
+
+class Spill(TypedDict):
+    """Where the whole of a previewed result is kept."""
+
+    hash: str
+    chars: int
+    path: NotRequired[str]
+
+
+def is_media(block: Any) -> bool:
+    return isinstance(block, dict) and block.get("type") in _MEDIA_TYPES
+
+
+def is_text(block: Any) -> bool:
+    return isinstance(block, str) or (block.get("type") == "text" and isinstance(block.get("text"), str))
+
+
+def media_of(message: AnyMessage) -> list[Any]:
+    return [] if isinstance(message.content, str) else [block for block in message.content if is_media(block)]
+
+
+def text_of(message: AnyMessage) -> str:
+    if isinstance(message.content, str):
+        return message.content
+    blocks: list[Any] = message.content
+    return "\n".join(block if isinstance(block, str) else block["text"] for block in blocks if is_text(block))
+
+
+def encodable(text: str) -> str:
+    """Spell out lone surrogates, which neither a request nor a checkpoint can carry."""
+    if text.isascii():
+        return text
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return text.encode(errors="backslashreplace").decode()
+    return text
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def checksum(text: str) -> int:
+    return zlib.crc32(text.encode(errors="replace"))
+
+
+def content_hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
+
+
+def nests_too_deep(value: Any) -> bool:
+    """Serializers recurse, so what is nested past the limit is refused before it reaches one."""
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        nested = {id(item): item for item in level if isinstance(item, dict | list | tuple)}.values()
+        level = [child for item in nested for child in (item.values() if isinstance(item, dict) else item)]
+        if not level:
+            return False
+    return True
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(item)
+
+
+def calls_of(message: AnyMessage) -> list[ToolCall]:
+    """The message's calls as a provider takes them back: JSON arguments, and an id for each that no other has."""
+    if not isinstance(message, AIMessage):
+        return []
+    calls = message.tool_calls
+    if message.invalid_tool_calls:
+        calls = calls + [
+            ToolCall(name=call["name"] or "unnamed", args={MALFORMED: call["args"] or ""}, id=call["id"])
+            for call in message.invalid_tool_calls
+        ]
+    ids = [call["id"] for call in calls]
+    if all(ids) and len(set(ids)) == len(ids):
+        return calls
+    stem = f"{RENAMED_CALL}{checksum(message.id or ''):08x}"
+    return [
+        call if call["id"] and ids.index(call["id"]) == index else {**call, "id": f"{stem}_{index}"}
+        for index, call in enumerate(calls)
+    ]
+
+
+def full_text(message: AnyMessage) -> str:
+    """The text, then each call with its arguments spelled out: what `recall` searches and `read_result` opens."""
+    lines = [text_of(message)]
+    for call in calls_of(message):
+        lines.append(f"called {call['name']}")
+        lines += [
+            f"{key}: {value if isinstance(value, str) else as_json(value)}" for key, value in call["args"].items()
+        ]
+    return "\n".join(filter(None, lines))
+
+
+def spill_of(message: AnyMessage) -> Spill | None:
+    return message.additional_kwargs.get(SPILL)
+
+
+@per_message
+def ref_of(message: AnyMessage) -> str:
+    """The name by which `read_result` opens this message, or the spilled result that it previews."""
+    spill = spill_of(message)
+    return (spill["hash"] if spill else content_hash(full_text(message)))[:REF_CHARS]
+
+
+@per_message
+def fingerprint(message: AnyMessage) -> int:
+    content = message.content if isinstance(message.content, str) else as_json(message.content)
+    return checksum(
+        message.type + content + "".join(call["name"] + as_json(call["args"]) for call in calls_of(message))
+    )
+
+
+def is_steering(message: AnyMessage) -> bool:
+    return STEERING in message.additional_kwargs
+
+
+def is_request(message: AnyMessage) -> bool:
+    """A user message that opens a turn."""
+    return isinstance(message, HumanMessage) and not is_steering(message)
+
+
+def is_pinned(message: AnyMessage) -> bool:
+    return bool(message.additional_kwargs.get(PINNED)) or isinstance(message, SystemMessage)
+
+
+def point_at(transcript: Sequence[AnyMessage], index: int) -> Pointer:
+    return {"id": transcript[index].id or "", "index": index}
+
+
+def locate(transcript: Sequence[AnyMessage], pointer: Pointer) -> int | None:
+    hint = pointer["index"]
+    if hint < len(transcript) and transcript[hint].id == pointer["id"]:
+        return hint
+    return next((i for i in reversed(range(len(transcript))) if transcript[i].id == pointer["id"]), None)

@@ -1,0 +1,141 @@
+"""The records in a checkpoint. They hold plain JSON values, so that Studio can show and edit them."""
+
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+STATE_VERSION = 1
+
+Tier = Literal["stable", "context", "volatile"]
+Trigger = Literal["preflight", "threshold", "early", "full", "overflow", "payload", "manual"]
+"""Why a compaction runs. `full` is our own count, `overflow` and `payload` are a provider's refusal."""
+
+
+class BlockSize(TypedDict):
+    name: str
+    tier: Tier
+    tokens: int
+
+
+class Prompt(TypedDict):
+    """The system prompt as it was built, and what it was built for."""
+
+    text: str
+    blocks: list[BlockSize]
+    model: str
+    window: int
+    memory_namespace: str | None
+    started: str
+
+
+class Pointer(TypedDict):
+    """A message of the transcript. The id decides; the index only saves a search."""
+
+    id: str
+    index: int
+
+
+class Replacement(TypedDict):
+    """How one message is shown after pruning."""
+
+    of: int
+    """The original's fingerprint. A message edited since then is shown as it is."""
+    text: NotRequired[str]
+    argument_chars: NotRequired[int]
+    no_media: NotRequired[bool]
+
+
+class Compaction(TypedDict, total=False):
+    """What turns the transcript into the view. Empty until the first compaction."""
+
+    head: list[Pointer]
+    """Opening messages that stay in view, before the handoff."""
+    handoff: dict[str, str]
+    """The sections of the text that replaces the middle, in order."""
+    carried: list[Pointer]
+    """The current request and its steering, when they lie in the middle."""
+    anchor: Pointer
+    """The first kept message. Absent while no message has left the view."""
+    replacements: dict[str, Replacement]
+    through: Pointer
+    """The newest message when the view was last rewritten. Signed thinking up to it is void."""
+
+
+class RequestShape(TypedDict):
+    """Enough about the last request to anchor the next count and to explain a cache miss."""
+
+    model: str
+    tools: int
+    system: int
+    ephemeral: int
+    messages: int
+    digest: int
+    cached: int
+
+
+class Anchor(TypedDict):
+    """One request, by our count and by the provider's."""
+
+    counter: str
+    counted: int
+    reported: int
+
+
+class Learned(TypedDict, total=False):
+    """What the provider's refusals have taught about this model."""
+
+    window: int
+    output_cap: int
+    refused_at: int
+    """The size of a request that was refused with no limit stated."""
+
+
+class Meter(TypedDict, total=False):
+    """The thread's counters."""
+
+    version: int
+    thread: str
+    model: str
+    window: int
+    learned: Learned
+    steps: int
+    turn_steps: int
+    last_request: RequestShape
+    prompt_tokens: int
+    anchor: Anchor
+    passes: int
+    """Compactions tried since the model last answered."""
+    refusals: int
+    """Requests refused for their size since the model last answered."""
+    compacted_from: int
+    """The request's size before the compactions that have changed the view since the model last answered."""
+    cooldown_until: float
+    held: str
+    """Why a due compaction is being held back, so that the caller is told once."""
+    engine: dict[str, Any]
+
+
+class Route(TypedDict):
+    """Where the last node sent the turn, and why."""
+
+    to: str
+    why: str
+
+
+class Pass(TypedDict, total=False):
+    """The compaction under way."""
+
+    trigger: Trigger
+    focus: str | None
+    draft: Compaction
+    stages: list[str]
+    changed: bool
+
+
+class StagedResult(TypedDict):
+    """One finished tool call, waiting for the rest of its round."""
+
+    index: int
+    result: dict[str, Any]
+    extra: list[dict[str, Any]]
+    """Other messages that the tool added through a `Command`."""

@@ -1,0 +1,1 @@
+"""Checkpoints, stored results, the steering inbox and full-text search."""

@@ -1,0 +1,227 @@
+"""LangGraph's SQLite checkpointer, made to serve sync and async callers and to stay small and fast."""
+
+import asyncio
+import builtins
+import sqlite3
+import zlib
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from cachetools import LRUCache
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    PendingWrite,
+    writes_sort_key,
+)
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.sqlite import SqliteSaver
+
+from turngraph.errors import StorageError, ThreadBusyError
+from turngraph.storage.database import WAIT_SECONDS, Database
+from turngraph.storage.history_cache import CachedHistory
+from turngraph.storage.locks import ThreadLock
+from turngraph.storage.results import release_results
+from turngraph.storage.shelf import SqliteShelf
+
+_PACKED = "+zlib"
+_WORTH_PACKING = 200
+_CACHED_THREADS = 128
+_WATCHED_THREADS = 10_000
+
+_ANCESTORS_SINCE = """
+WITH RECURSIVE chain(id, parent, type, checkpoint) AS (
+    SELECT checkpoint_id, parent_checkpoint_id, type, checkpoint FROM checkpoints
+    WHERE thread_id = :thread AND checkpoint_ns = :ns AND checkpoint_id = :target
+    UNION ALL
+    SELECT checkpoint_id, parent_checkpoint_id, c.type, c.checkpoint FROM chain CROSS JOIN checkpoints c
+    ON thread_id = :thread AND checkpoint_ns = :ns AND checkpoint_id = chain.parent WHERE chain.parent >= :since
+) SELECT id, type, checkpoint FROM chain
+"""
+_WRITES_OF = """
+SELECT task_path, task_id, idx, channel, type, value FROM writes
+WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?
+"""
+
+
+class _PackingSerializer(JsonPlusSerializer):
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        kind, data = super().dumps_typed(obj)
+        return (kind + _PACKED, zlib.compress(data, 3)) if len(data) > _WORTH_PACKING else (kind, data)
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        kind, payload = data
+        try:
+            if kind.endswith(_PACKED):
+                kind, payload = kind.removesuffix(_PACKED), zlib.decompress(payload)
+            return super().loads_typed((kind, payload))
+        except (zlib.error, ValueError) as error:
+            raise StorageError(f"a checkpoint in the database is corrupt; restore a backup ({error})") from error
+
+
+class SqliteCheckpointer(SqliteSaver):
+    """Threads, and the results that they spill, in one SQLite file.
+
+    `wait` is how many seconds to wait for a locked file, or for another run on the same thread.
+    """
+
+    def __init__(self, path: str | Path, *, wait: float = WAIT_SECONDS) -> None:
+        self.database, self.wait = Database(path, wait), wait
+        self.shelf = SqliteShelf(self.database)
+        super().__init__(self.database.connection, serde=_PackingSerializer())
+        self._histories: LRUCache[tuple[str, str], CachedHistory] = LRUCache(_CACHED_THREADS)
+        self._newest_seen: LRUCache[str, str | None] = LRUCache(_WATCHED_THREADS)
+        with self.database.reading():
+            self.setup()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.database.close()
+
+    def thread_ids(self) -> builtins.list[str]:
+        """Every thread, the most recently used first."""
+        with self.cursor() as cursor:
+            rows = cursor.execute("SELECT thread_id FROM checkpoints GROUP BY 1 ORDER BY max(checkpoint_id) DESC")
+            return [thread for (thread,) in rows]
+
+    def thread_lock(self, thread_id: str) -> ThreadLock:
+        return ThreadLock(self.database, thread_id, self.wait)
+
+    @contextmanager
+    def cursor(self, transaction: bool = True) -> Iterator[sqlite3.Cursor]:
+        """Every write opens its own transaction first, through `_writing`."""
+        with self.database.reading(), closing(self.conn.cursor()) as cursor:
+            yield cursor
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        thread, namespace = _address(config)
+        with self.database.reading():
+            if not namespace:
+                self._newest_seen[thread] = self._newest(thread)
+            return super().get_tuple(config)
+
+    def list(self, config: RunnableConfig | None, **options: Any) -> Iterator[CheckpointTuple]:  # type: ignore[override]
+        """Read at once: a half-consumed listing would otherwise hold the connection."""
+        yield from builtins.list(super().list(config, **options))
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        thread, namespace = _address(config)
+        with self.database.reading():
+            with self._writing(config):
+                saved = super().put(config, checkpoint, metadata, new_versions)
+            if not namespace:
+                self._newest_seen[thread] = max(checkpoint["id"], self._newest_seen.get(thread) or "")
+        return saved
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        with self._writing(config):
+            super().put_writes(config, writes, task_id, task_path)
+
+    def delete_thread(self, thread_id: str) -> None:
+        """Delete the whole thread, with the results that only it holds."""
+        with self.database.transaction():
+            super().delete_thread(thread_id)
+            release_results(self.shelf, str(thread_id))
+            self._newest_seen.pop(str(thread_id), None)
+            for key in [key for key in self._histories if key[0] == str(thread_id)]:
+                del self._histories[key]
+
+    def get_next_version(self, current: str | None, channel: None) -> str:
+        """Values are stored inside their checkpoint, so versions need no random part to keep forks apart."""
+        return f"{int(str(current or 0).split('.')[0]) + 1:032}"
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        address, target = _address(config), config["configurable"].get("checkpoint_id")
+        if not target:
+            return super().get_delta_channel_history(config=config, channels=channels)
+        with self.database.reading():
+            cached = self._histories.get(address)
+            if not (cached and set(channels) <= cached.histories.keys() and self._advance(cached, address, target)):
+                histories = super().get_delta_channel_history(config=config, channels=channels)
+                cached = self._histories[address] = CachedHistory(target, histories)
+            return {channel: cached.copy_of(channel) for channel in channels}
+
+    def _advance(self, cached: CachedHistory, address: tuple[str, str], target: str) -> bool:
+        """Bring a cached history up to `target`, if that descends from it with no snapshot between."""
+        query = {"thread": address[0], "ns": address[1], "target": target, "since": cached.checkpoint_id}
+        chain = self.conn.execute(_ANCESTORS_SINCE, query).fetchall()
+        if not chain or chain[-1][0] != cached.checkpoint_id or not cached.is_intact():
+            return False
+        writes: builtins.list[PendingWrite] = []
+        for checkpoint_id, kind, blob in reversed(chain[1:]):
+            if cached.histories.keys() & self.serde.loads_typed((kind, blob))["channel_values"].keys():
+                return False
+            rows = self.conn.execute(_WRITES_OF, (*address, checkpoint_id))
+            for _, task_id, _, channel, *value in sorted(rows, key=lambda row: writes_sort_key(*row[:3])):
+                if channel in cached.histories:
+                    writes.append((task_id, channel, self.serde.loads_typed((value[0], value[1]))))
+        cached.extend(target, writes)
+        return True
+
+    @contextmanager
+    def _writing(self, config: RunnableConfig) -> Iterator[None]:
+        """Refuse to write over another process's work, which would silently drop its messages."""
+        thread, namespace = _address(config)
+        with self.database.transaction():
+            if not namespace and thread in self._newest_seen and self._newest_seen[thread] != self._newest(thread):
+                raise ThreadBusyError(f"another process wrote to thread {thread!r} during this run; try again after it")
+            yield
+
+    def _newest(self, thread: str) -> str | None:
+        query = "SELECT max(checkpoint_id) FROM checkpoints WHERE thread_id = ? AND checkpoint_ns = ''"
+        newest: str | None = self.conn.execute(query, (thread,)).fetchone()[0]
+        return newest
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await asyncio.to_thread(self.get_tuple, config)
+
+    async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:  # type: ignore[override]
+        for saved in await asyncio.to_thread(builtins.list, self.list(config, **options)):
+            yield saved
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return await asyncio.to_thread(self.put, config, checkpoint, metadata, new_versions)
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        await asyncio.to_thread(self.put_writes, config, writes, task_id, task_path)
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await asyncio.to_thread(self.delete_thread, thread_id)
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return await asyncio.to_thread(self.get_delta_channel_history, config=config, channels=channels)
+
+
+def _address(config: RunnableConfig) -> tuple[str, str]:
+    return str(config["configurable"]["thread_id"]), config["configurable"].get("checkpoint_ns", "")

@@ -1,0 +1,33 @@
+"""Messages sent to a running turn. They wait outside the checkpoint, since a run overwrites `update_state`."""
+
+import time
+import uuid
+from collections.abc import Sequence
+
+from langchain_core.messages import AnyMessage, HumanMessage
+
+from turngraph.state.messages import encodable
+from turngraph.storage.shelf import Shelf
+
+_INBOX = "inbox"
+
+
+def post(shelf: Shelf, thread_id: str, text: str) -> None:
+    shelf.put(_INBOX, thread_id, f"steer-{time.time_ns()}-{uuid.uuid4().hex[:8]}", encodable(text).encode())
+
+
+def collect(shelf: Shelf, thread_id: str, transcript: Sequence[AnyMessage]) -> list[HumanMessage]:
+    """The waiting messages, oldest first. One is removed only once it is in the transcript, so a crash loses none."""
+    keys = shelf.keys(_INBOX, thread_id)
+    delivered = {message.id for message in transcript} if keys else set()
+    waiting = []
+    for key in keys:
+        if key in delivered:
+            shelf.delete(_INBOX, thread_id, key)
+        elif (text := shelf.get(_INBOX, thread_id, key)) is not None:
+            waiting.append(HumanMessage(text.decode(), id=key))
+    return waiting
+
+
+def discard(shelf: Shelf, thread_id: str) -> None:
+    shelf.clear(_INBOX, thread_id)
