@@ -1,0 +1,100 @@
+"""What a tool call did, read from its name and the shape of its arguments, so that any tool set is understood."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
+
+from turngraph.state.memo import per_message
+from turngraph.state.messages import calls_of, text_of
+
+Kind = Literal["shell", "read", "write", "edit", "search", "other"]
+
+_PATH = ("filepath", "path", "filename", "file", "targetfile", "absolutepath", "relativepath", "notebookpath")
+_COMMAND = ("command", "cmd", "script")
+_OLD = ("oldstring", "oldstr", "oldtext", "search", "find")
+_NEW = ("newstring", "newstr", "newtext", "replace", "replacement")
+_CONTENT = ("content", "contents", "filetext", "text")
+_QUERY = ("pattern", "query", "regex", "glob", "q")
+_READS = re.compile(r"read|view|open|\bcat\b|get.?file")
+_CHANGES = re.compile(r"edit|patch|replace|insert|append|update|delete|remove")
+_EXIT_CODE = re.compile(r"exit(?:ed with)?[ _]?(?:code|status)?\W{1,3}(-?\d{1,3})\b", re.IGNORECASE)
+_SAYS_FAILED = re.compile(r"\W{0,3}(?:\w{1,20}_){0,2}error\b", re.IGNORECASE)
+_EDGE_CHARS = 200
+
+
+@dataclass(frozen=True)
+class Action:
+    call: ToolCall
+    kind: Kind
+    target: str = ""
+    """The path, the command or the query."""
+    content: str = ""
+    """What a write wrote."""
+    edits: tuple[tuple[str, str], ...] = ()
+    """(old text, new text)."""
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """A call with its result, and their places in the transcript."""
+
+    action: Action
+    result: ToolMessage
+    call_index: int
+    result_index: int
+
+    @property
+    def exit_code(self) -> int | None:
+        text = text_of(self.result)
+        match = _EXIT_CODE.search(text[-_EDGE_CHARS:]) or _EXIT_CODE.search(text[:_EDGE_CHARS])
+        return int(match[1]) if match else None
+
+    @property
+    def failed(self) -> bool:
+        if self.result.status == "error" or (self.action.kind == "shell" and self.exit_code):
+            return True
+        text = text_of(self.result)
+        return bool(_SAYS_FAILED.match(text)) and (self.action.kind != "read" or len(text) < _EDGE_CHARS)
+
+
+def _first(arguments: dict[str, Any], names: Sequence[str]) -> str | None:
+    plain = {str(key).lower().replace("_", ""): value for key, value in arguments.items()}
+    return next((plain[name] for name in names if isinstance(plain.get(name), str)), None)
+
+
+def action_of(call: ToolCall) -> Action:
+    arguments = call["args"]
+    path, command, query = _first(arguments, _PATH), _first(arguments, _COMMAND), _first(arguments, _QUERY)
+    if query is not None:
+        return Action(call, "search", query)
+    if path is None:
+        return Action(call, "other") if command is None else Action(call, "shell", command)
+    verb = (command or call["name"]).lower()  # one tool for many jobs names the job in `command`
+    batch = arguments.get("edits")
+    changes = [change for change in (batch if isinstance(batch, list) else [arguments]) if isinstance(change, dict)]
+    edits = tuple((_first(change, _OLD) or "", new) for change in changes if (new := _first(change, _NEW)) is not None)
+    if edits or _CHANGES.search(verb):
+        return Action(call, "edit", path, edits=edits)
+    if (content := _first(arguments, _CONTENT)) is not None:
+        return Action(call, "write", path, content=content)
+    return Action(call, "read", path) if _READS.search(verb) else Action(call, "other")
+
+
+@per_message
+def actions_of(message: AnyMessage) -> list[Action]:
+    return [action_of(call) for call in calls_of(message)]
+
+
+def exchanges_in(transcript: Sequence[AnyMessage], start: int = 0, stop: int | None = None) -> Iterator[Exchange]:
+    waiting: dict[str | None, Action] = {}
+    call_index = start
+    for index in range(start, len(transcript) if stop is None else stop):
+        message = transcript[index]
+        if isinstance(message, AIMessage):
+            waiting, call_index = {action.call["id"]: action for action in actions_of(message)}, index
+        elif isinstance(message, ToolMessage):
+            unknown = ToolCall(name=message.name or "tool", args={}, id=message.tool_call_id)
+            yield Exchange(waiting.get(message.tool_call_id) or Action(unknown, "other"), message, call_index, index)

@@ -1,0 +1,50 @@
+"""What an engine is given, and what it gives back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from langchain_core.messages import AnyMessage
+
+from turngraph.compression.digests import Digester
+from turngraph.compression.limits import Limits
+from turngraph.compression.redaction import Redactor, redact_secrets
+from turngraph.compression.view import view_of
+from turngraph.models.tokens import count_messages
+from turngraph.settings import Settings
+from turngraph.state.records import Compaction, Trigger
+
+
+@dataclass(frozen=True)
+class CompactionJob:
+    """One compaction to plan. Sizes are in our own count of tokens, corrected for the provider's."""
+
+    transcript: Sequence[AnyMessage]
+    record: Compaction
+    """The record in force."""
+    limits: Limits
+    settings: Settings
+    trigger: Trigger = "manual"
+    fixed: int = 0
+    """The system prompt and the tool schemas."""
+    digesters: Mapping[str, Digester] = field(default_factory=dict)
+    redact: Redactor = redact_secrets
+
+    def tokens(self, record: Compaction) -> int:
+        """The size of the request that `record` would give."""
+        return self.fixed + count_messages(view_of(self.transcript, record))
+
+    @property
+    def room(self) -> int:
+        """What history may take before the next compaction is due. Budgets are shares of this."""
+        spare = max(self.limits.usable - self.fixed, 0)
+        return max(self.limits.threshold - self.fixed, min(spare, self.limits.threshold) // 2)
+
+
+@dataclass(frozen=True)
+class CompactionPlan:
+    """A record that is usable as it stands, with no model."""
+
+    record: Compaction
+    stages: Sequence[str] = ()
+    summarize: bool = False
+    """Ask a model to summarise the messages that `record` takes out of view."""

@@ -1,0 +1,81 @@
+"""The step that needs no model and always fits, whatever the engine did."""
+
+from dataclasses import replace
+
+from turngraph.compression.boundaries import current_request, round_start
+from turngraph.compression.job import CompactionJob, CompactionPlan
+from turngraph.compression.planning import Budgets, Planner
+from turngraph.compression.pruning import Pruning
+from turngraph.compression.text import abridge
+from turngraph.compression.view import window_start
+from turngraph.models.tokens import count_message
+from turngraph.state.messages import is_request, media_of, ref_of, text_of
+
+STAGE = "last_resort"
+BARE_HANDOFF_TOKENS = 140
+_OVERSIZE_SHARE = 0.3
+_SCALES = (1, 1 / 2, 1 / 4, 1 / 16, 0)
+
+
+def make_fit(job: CompactionJob, target: int) -> CompactionPlan:
+    """Give up more, step by step, until the request is within `target`.
+
+    The current request is the last thing to be touched, and only if it would not fit the window by itself.
+    """
+    transcript, full = job.transcript, Budgets.of(job)
+    spare = max(target - job.fixed, 0)
+    request = current_request(transcript)
+    is_oversize = (
+        job.fixed + BARE_HANDOFF_TOKENS + sum(count_message(transcript[i]) for i in request) > job.limits.usable
+    )
+    for scale in _SCALES:
+        share = scale * min(spare / max(job.room, 1), 1)
+        budgets = replace(
+            full,
+            tail=int(full.tail * share),
+            working_set=0,
+            ledger=int(full.ledger * share),
+            requests=int(full.requests * share**0.5),
+            pinned=int(full.pinned * share**0.5),
+            head=0,
+            summary=int(spare * scale / 4),
+            tail_floor=False,
+        )
+        planner = Planner(job, budgets)
+        if is_oversize:
+            _abridge(planner.pruning, request, int(spare * _OVERSIZE_SHARE * max(scale, 1 / 16)))
+        newest = [i for i in range(round_start(transcript, len(transcript) - 1), len(transcript)) if i not in request]
+        if scale < 1:
+            _abridge(planner.pruning, newest, int(spare * scale / 2))
+            planner.pruning.shorten_arguments(newest, int(200 * scale))
+        has_middle = "handoff" in job.record or planner.tail > window_start(transcript, job.record)
+        plan = planner.cut_at(planner.tail) if has_middle else planner.pruned()
+        if job.tokens(plan.record) <= target:
+            break
+    else:
+        if not is_request(transcript[-1]) and job.tokens(plan.record) > job.limits.usable:
+            plan = planner.cut_at(len(transcript) - 1)  # a round of more calls than the window has room to name
+    return CompactionPlan(plan.record, [*plan.stages, STAGE])
+
+
+def _abridge(pruning: Pruning, indexes: list[int], budget: int) -> None:
+    """Each message over its even share of `budget` becomes head, tail and a reference."""
+    for index in indexes:
+        message = pruning.transcript[index]
+        if count_message(message) > (each := budget // len(indexes)):
+            text = abridge(text_of(message), each, ref_of(message))
+            no_media = {"no_media": True} if media_of(message) else {}
+            pruning.replace(index, "abridge", even_pinned=True, text=text, **no_media)
+
+
+def without_media(job: CompactionJob) -> CompactionPlan | None:
+    """For a request refused for its bytes: all media but the newest go first, then that too."""
+    pruning = Pruning(job)
+    showing = [
+        i
+        for i in pruning.in_view
+        if media_of(job.transcript[i]) and not pruning.replacements.get(i, {}).get("no_media")
+    ]
+    for index in showing[:-1] or showing:
+        pruning.replace(index, "strip_media", even_pinned=True, no_media=True)
+    return CompactionPlan(pruning.applied_to(job.record), pruning.stages) if showing else None

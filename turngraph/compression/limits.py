@@ -1,0 +1,44 @@
+"""How much of the window a request may use, and when it is time to compact."""
+
+from dataclasses import dataclass
+
+from turngraph.settings import Settings
+from turngraph.state.records import Learned
+
+DEFAULT_THRESHOLD = 0.5
+THRESHOLD_FLOOR = 64_000
+MAX_THRESHOLD = 0.85
+DEFAULT_RESERVE = 4096
+COUNTING_MARGIN = 0.02
+
+
+@dataclass(frozen=True)
+class Limits:
+    window: int
+    reserve: int
+    """Kept free for the reply: providers take it out of the same window."""
+    output_cap: int | None
+    """The cap to send, when there is one."""
+    threshold: int
+
+    @property
+    def usable(self) -> int:
+        """The largest prompt that we send. The margin covers the error of counting what is new."""
+        return int((self.window - self.reserve) * (1 - COUNTING_MARGIN))
+
+
+def threshold_for(room: int, share: float | None) -> int:
+    """The floor keeps a large window from compacting early. A share that the user chose is not overruled by it."""
+    wanted = room * share if share else max(room * DEFAULT_THRESHOLD, THRESHOLD_FLOOR)
+    return int(min(wanted, room * MAX_THRESHOLD))
+
+
+def limits_for(window: int, cap: int | None, settings: Settings, learned: Learned) -> Limits:
+    window = min(window, learned.get("window", window))
+    if "output_cap" in learned:
+        cap = min(cap or learned["output_cap"], learned["output_cap"])
+    if cap and cap > window // 2 and not (settings.max_output_tokens and window == settings.context_window):
+        cap = window // 4  # it was chosen for a larger window than this turned out to be
+    reserve = cap or min(DEFAULT_RESERVE, window // 4)
+    room = min(window - reserve, learned.get("refused_at", window))
+    return Limits(window, reserve, cap, threshold_for(room, settings.compression_threshold))

@@ -1,0 +1,109 @@
+"""The free stage: shrinking old messages in place, with no model and none leaving the view."""
+
+from collections.abc import Iterable
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
+
+from turngraph.compression.actions import Exchange, exchanges_in
+from turngraph.compression.boundaries import SOFT_CEILING, round_start, size_in_view
+from turngraph.compression.digests import digest_of
+from turngraph.compression.job import CompactionJob
+from turngraph.compression.text import TEXT
+from turngraph.compression.view import indexes_in_view, replacement_for, window_start
+from turngraph.state.messages import as_json, calls_of, fingerprint, is_pinned, media_of, point_at, text_of
+from turngraph.state.records import Compaction, Replacement
+
+WORTH_A_DIGEST = 200
+WORTH_SHORTENING = 500
+KEPT_ARGUMENT_CHARS = 200
+
+
+class Pruning:
+    """Replacements, built up pass by pass on top of those in force. Pinned messages are never touched."""
+
+    def __init__(self, job: CompactionJob) -> None:
+        self.job, self.transcript = job, job.transcript
+        self.in_view = indexes_in_view(job.transcript, job.record)
+        self.replacements: dict[int, Replacement] = {
+            index: kept.copy() for index in self.in_view if (kept := replacement_for(job.transcript[index], job.record))
+        }
+        head = len(job.record.get("head", ()))
+        self.exchanges = [
+            *(exchanges_in(job.transcript, self.in_view[0], self.in_view[head - 1] + 1) if head else ()),
+            *exchanges_in(job.transcript, window_start(job.transcript, job.record)),
+        ]
+        self.stages: list[str] = []
+
+    def all_passes(self, tail: int, budget: int) -> "Pruning":
+        self.drop_repeats(tail)
+        self.digest(exchange for exchange in self.exchanges if exchange.result_index < tail)
+        self.shorten_arguments(index for index in self.in_view if index < tail)
+        self.slim_tail(tail, budget)
+        self.strip_old_media()
+        return self
+
+    def drop_repeats(self, tail: int) -> None:
+        later: set[str] = set()
+        for exchange in reversed(self.exchanges):
+            text = text_of(exchange.result)
+            if exchange.result_index < tail and text in later and not self._is_replaced(exchange.result_index):
+                self.digest([exchange], f" {TEXT['same_as_later']}", "dedupe")
+            if not media_of(exchange.result):
+                later.add(text)
+
+    def digest(self, exchanges: Iterable[Exchange], note: str = "", stage: str = "digest") -> None:
+        for exchange in exchanges:
+            index, text, has_media = exchange.result_index, text_of(exchange.result), bool(media_of(exchange.result))
+            if self._is_replaced(index):  # down to its first line, without text that an earlier compaction kept
+                self.replace(index, stage, text=self.replacements[index]["text"].partition("\n")[0])
+            elif len(text) > WORTH_A_DIGEST or has_media:
+                line = digest_of(exchange, self.job.digesters, self.job.redact) + note
+                if has_media or len(line) < len(text):
+                    self.replace(index, stage, text=line, no_media=True)
+
+    def shorten_arguments(self, indexes: Iterable[int], chars: int = KEPT_ARGUMENT_CHARS) -> None:
+        for index in indexes:
+            if any(len(as_json(call["args"])) > WORTH_SHORTENING for call in calls_of(self.transcript[index])):
+                self.replace(index, "shorten_arguments", argument_chars=chars)
+
+    def slim_tail(self, tail: int, budget: int) -> None:
+        """A tail over its ceiling gives up its bulk, oldest first. The newest round is spared: it is still unread."""
+        excess = sum(size_in_view(self.job, i) for i in range(tail, len(self.transcript))) - budget * SOFT_CEILING
+        newest = round_start(self.transcript, len(self.transcript) - 1)
+        for exchange in self.exchanges:
+            if excess > 0 and tail <= exchange.result_index < newest:
+                self.digest([exchange], stage="slim_tail")
+                self.shorten_arguments([exchange.call_index])
+                excess -= size_in_view(self.job, exchange.result_index) + size_in_view(self.job, exchange.call_index)
+
+    def strip_old_media(self) -> None:
+        """Media before the user's latest image would be sent again, as megabytes, with every request."""
+        with_media = [index for index in self.in_view if media_of(self.transcript[index])]
+        latest = max((index for index in with_media if isinstance(self.transcript[index], HumanMessage)), default=0)
+        self.strip_media(index for index in with_media if index < latest)
+
+    def strip_media(self, indexes: Iterable[int]) -> None:
+        for index in indexes:
+            self.replace(index, "strip_media", no_media=True)
+
+    def replace(self, index: int, stage: str, *, even_pinned: bool = False, **changes: object) -> None:
+        message: AnyMessage = self.transcript[index]
+        if is_pinned(message) and not even_pinned:
+            return
+        old = self.replacements.get(index, Replacement(of=fingerprint(message)))
+        new: Replacement = {**old, **changes}  # type: ignore[typeddict-item]
+        if new != old:
+            self.replacements[index] = new
+            self.stages += [stage] * (stage not in self.stages)
+
+    def applied_to(self, record: Compaction) -> Compaction:
+        kept = [index for index in indexes_in_view(self.transcript, record) if index in self.replacements]
+        replacements = {self.transcript[index].id or "": self.replacements[index] for index in kept}
+        return {**record, "replacements": replacements, "through": point_at(self.transcript, len(self.transcript) - 1)}
+
+    def shows_whole(self, index: int) -> bool:
+        replacement = self.replacements.get(index, {})
+        return ("argument_chars" if isinstance(self.transcript[index], AIMessage) else "text") not in replacement
+
+    def _is_replaced(self, index: int) -> bool:
+        return "text" in self.replacements.get(index, {})

@@ -1,0 +1,71 @@
+"""Making any run of messages a history that strict providers and chat templates accept."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage
+
+from turngraph.compression.markers import as_steering
+from turngraph.compression.text import TEXT
+from turngraph.state.messages import RENAMED_CALL, is_steering, media_of, text_of
+
+_NO_REPLY = AIMessage(TEXT["no_reply"])
+_CARRY_ON = HumanMessage(TEXT["carry_on"])
+
+
+def legal_history(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
+    """Each call gets exactly one result, user and assistant alternate, and the model is next to speak.
+
+    Gaps are filled with a placeholder rather than by merging, which would change a message already cached.
+    """
+    history: list[AnyMessage] = []
+    index, last = 0, "ai"
+    while index < len(messages):
+        message = messages[index]
+        index += 1
+        if isinstance(message, AIMessage):
+            history += [_CARRY_ON, message] if last == "ai" else [message]
+            last = "ai"
+            if message.tool_calls:
+                start = index
+                while index < len(messages) and isinstance(messages[index], ToolMessage):
+                    index += 1
+                history += _paired(message.tool_calls, messages[start:index])
+                last = "tool"
+        elif isinstance(message, ToolMessage):
+            continue  # its call is not in view
+        elif last == "tool" and is_steering(message):
+            history[-1] = joined(history[-1], HumanMessage(as_steering(text_of(message))))
+        else:
+            history += [message] if last == "ai" else [_NO_REPLY, message]
+            last = "human"
+    return [*history, _CARRY_ON] if last == "ai" else history
+
+
+def _paired(calls: Sequence[ToolCall], results: Sequence[Any]) -> list[AnyMessage]:
+    ids = [call["id"] or "" for call in calls]
+    if ids == [result.tool_call_id for result in results]:
+        return list(results)
+    unclaimed = list(results)
+    paired: list[AnyMessage] = []
+    for call, call_id in zip(calls, ids, strict=True):
+        result = next((result for result in unclaimed if result.tool_call_id == call_id), None)
+        if result is None and call_id.startswith(RENAMED_CALL):  # its result still has the empty or repeated id
+            result = next((other for other in unclaimed if other.tool_call_id not in ids[len(paired) :]), None)
+        if result is None:
+            paired.append(ToolMessage(TEXT["unanswered"], tool_call_id=call_id, name=call["name"], status="error"))
+            continue
+        unclaimed = [other for other in unclaimed if other is not result]
+        paired.append(result.model_copy(update={"tool_call_id": call_id}))
+    return paired
+
+
+def joined(first: AnyMessage, second: AnyMessage) -> AnyMessage:
+    """`first`, with the content of `second` after its own."""
+    if not media_of(second) and isinstance(first.content, str):
+        return first.model_copy(update={"content": f"{first.content}\n\n{text_of(second)}"})
+    return first.model_copy(update={"content": [*_blocks(first), *_blocks(second)]})
+
+
+def _blocks(message: AnyMessage) -> list[Any]:
+    return [{"type": "text", "text": message.content}] if isinstance(message.content, str) else list(message.content)

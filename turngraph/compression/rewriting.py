@@ -1,0 +1,107 @@
+"""One message as the model sees it: its replacement applied, and nothing in it that a provider refuses."""
+
+from typing import Any
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
+
+from turngraph.compression.markers import defused
+from turngraph.compression.text import TEXT
+from turngraph.state.messages import calls_of, encodable, is_media, is_text, ref_of, text_of
+from turngraph.state.records import Replacement
+
+_CALL_BLOCKS = {"tool_use", "tool_call", "function_call", "invalid_tool_call"}
+_SIGNED_BLOCKS = {"thinking", "redacted_thinking", "reasoning_content"}
+
+
+def rewritten(message: AnyMessage, replacement: Replacement | None, unsign: bool) -> AnyMessage:
+    """Returns `message` itself when nothing changes."""
+    if not isinstance(message, AIMessage | HumanMessage | ToolMessage):
+        text = (
+            TEXT["system_note"].format(text=text_of(message))
+            if isinstance(message, SystemMessage)
+            else text_of(message)
+        )
+        as_role = AIMessage if getattr(message, "role", None) == "assistant" else HumanMessage
+        return rewritten(as_role(text, id=message.id), replacement, unsign)
+    fields: dict[str, Any] = {"content": _content(message, replacement)}
+    if isinstance(message, AIMessage):
+        fields |= _assistant_fields(message, fields["content"], replacement, unsign)
+    if not fields["content"]:
+        fields["content"] = "" if fields.get("tool_calls") else TEXT["empty"]
+    changes = {name: value for name, value in fields.items() if value != getattr(message, name)}
+    return message.model_copy(update=changes) if changes else message
+
+
+def _content(message: AnyMessage, replacement: Replacement | None) -> str | list[Any]:
+    clean = defused if isinstance(message, ToolMessage) else encodable
+    content: str | list[Any] = message.content
+    if replacement and "text" in replacement:
+        media = [] if isinstance(content, str) or replacement.get("no_media") else list(filter(is_media, content))
+        content = [replacement["text"], *media] if media else replacement["text"]
+    if isinstance(content, str):
+        return clean(content) if content.strip() else ""
+    blocks = []
+    for block in content:
+        if is_text(block):
+            block = {"type": "text", "text": block} if isinstance(block, str) else block
+            if block["text"].strip():  # Anthropic refuses a blank text block
+                blocks.append({**block, "text": clean(block["text"])})
+        elif is_media(block):
+            gone = replacement and replacement.get("no_media")
+            blocks.append({"type": "text", "text": TEXT["media_removed"]} if gone else block)
+        else:
+            blocks.append(_mapped(block, clean) if isinstance(message, ToolMessage) else block)
+    if isinstance(message, ToolMessage) and (text := "".join(b["text"] for b in blocks if is_text(b))) != clean(text):
+        return [{"type": "text", "text": clean(text)}, *filter(is_media, blocks)]  # a marker split across blocks
+    return blocks
+
+
+def _assistant_fields(
+    message: AIMessage, content: str | list[Any], replacement: Replacement | None, unsign: bool
+) -> dict[str, Any]:
+    calls, extras = calls_of(message), dict(message.additional_kwargs)
+    if replacement and (chars := replacement.get("argument_chars")) is not None:
+        calls = [{**call, "args": shortened(call["args"], chars, ref_of(message))} for call in calls]
+    if calls != message.tool_calls:  # the provider's own copies of the calls would win over ours
+        extras.pop("tool_calls", None)
+        if isinstance(content, list):  # a Responses reasoning item may not outlive the call after it
+            content = [block for block in content if block.get("type") not in {*_CALL_BLOCKS, "reasoning"}]
+    if unsign:
+        if isinstance(content, list):
+            content = [block for block in content if not _is_signed(block, message)]
+        extras.pop("thinking_blocks", None)
+        if "anthropic" in str([part.get("format") for part in extras.get("reasoning_details") or ()]):
+            del extras["reasoning_details"]
+    return {"content": content, "tool_calls": calls, "invalid_tool_calls": [], "additional_kwargs": extras}
+
+
+def _is_signed(block: dict[str, Any], message: AIMessage) -> bool:
+    """Claude binds its thinking to everything before it, so any rewrite voids it. Gemini needs its own sent back."""
+    provider = str(message.response_metadata.get("model_provider"))
+    kind = block.get("value", {}).get("type") if block.get("type") == "non_standard" else block.get("type")
+    return not provider.startswith("google") and (
+        kind in _SIGNED_BLOCKS or (kind == "reasoning" and "signature" in block.get("extras", {}))
+    )
+
+
+def shortened(arguments: dict[str, Any], chars: int, ref: str) -> dict[str, Any]:
+    """Cut inside the values, never through the JSON: a provider refuses a broken call on every later request."""
+
+    def cut(text: str) -> str:
+        note = TEXT["argument_cut"].format(chars=len(text) - chars, ref=ref)
+        return text if len(text) <= chars + len(note) else text[:chars] + note
+
+    result: dict[str, Any] = _mapped(arguments, cut, max_items=max(chars // 10, 1))
+    return result
+
+
+def _mapped(value: Any, change: Any, max_items: int | None = None) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        items = list(value.items())[: max_items and max_items + 20]
+        return {key: _mapped(item, change, max_items) for key, item in items}
+    if isinstance(value, list):
+        kept = [_mapped(item, change, max_items) for item in value[:max_items]]
+        return kept + ([f"… {len(value) - len(kept)} more"] if len(kept) < len(value) else [])
+    return value

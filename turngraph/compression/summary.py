@@ -1,0 +1,94 @@
+"""What the summarizer is asked, and what is accepted from it."""
+
+import re
+from collections.abc import Iterable
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
+
+from turngraph.compression import handoff
+from turngraph.compression.markers import defused_for_handoff
+from turngraph.compression.redaction import Redactor
+from turngraph.compression.text import TEXT, abridge
+from turngraph.models.tokens import count_text
+from turngraph.models.usage import was_cut_short
+from turngraph.state.messages import calls_of, full_text, media_of, text_of
+from turngraph.state.records import Compaction
+
+SUMMARY_SHARE = 0.2
+MIN_SUMMARY_TOKENS = 2000
+MAX_SUMMARY_TOKENS = 12_000
+MAX_SUMMARY_WINDOW_SHARE = 0.05
+MESSAGE_CHARS, MESSAGE_HEAD_CHARS, MESSAGE_TAIL_CHARS = 6000, 4000, 1500
+_WORDS_PER_TOKEN = 0.6
+_THINKING = re.compile(r"\A\s*<(think|thinking|reasoning)>(?:.*?</\1>|.*)", re.DOTALL)
+
+
+class UnusableSummary(Exception):
+    """The summarizer answered, but not with a summary."""
+
+
+class SummaryCutShort(UnusableSummary):
+    pass
+
+
+def summary_budget(content_tokens: int, window: int) -> int:
+    """The cap wins over the floor, or a small window would fill with its own summary."""
+    cap = min(window * MAX_SUMMARY_WINDOW_SHARE, MAX_SUMMARY_TOKENS)
+    return int(min(max(content_tokens * SUMMARY_SHARE, MIN_SUMMARY_TOKENS), cap))
+
+
+def _rules(budget: int, focus: str | None) -> str:
+    rules = TEXT["summary_rules"].format(words=int(budget * _WORDS_PER_TOKEN))
+    return f"{rules}\n{TEXT['summary_focus'].format(focus=focus)}" if focus else rules
+
+
+def request_in_place(budget: int, focus: str | None) -> HumanMessage:
+    """To follow the conversation as the model last saw it, so that the cache pays for reading it."""
+    return HumanMessage(f"{TEXT['summary_in_place']} {_rules(budget, focus)}")
+
+
+def request_for_text(conversation: str, previous: str, budget: int, focus: str | None) -> HumanMessage:
+    material = TEXT["summary_of_text"].format(previous=previous or TEXT["empty"], conversation=conversation)
+    return HumanMessage(f"{material}\n\n{_rules(budget, focus)}")
+
+
+def serialized(messages: Iterable[AnyMessage], redact: Redactor) -> list[str]:
+    """One labelled entry for each message. An imported handoff gives only the user's words: its summary is passed apart."""
+    entries = []
+    for message in messages:
+        imported = handoff.split_handoff(message)
+        text = "\n".join([*imported.requests, imported.rest]) if imported else full_text(message)
+        if len(text) > MESSAGE_CHARS:  # redacted with a margin around each cut, so that none splits a secret
+            head, tail = redact(text[:MESSAGE_CHARS]), redact(text[-MESSAGE_CHARS:])
+            gap = TEXT["cut"].format(chars=len(text) - MESSAGE_HEAD_CHARS - MESSAGE_TAIL_CHARS)
+            text = f"{head[:MESSAGE_HEAD_CHARS]}\n{gap}\n{tail[-MESSAGE_TAIL_CHARS:]}"
+        else:
+            text = redact(text)
+        role = {"human": "user", "ai": "assistant"}.get(message.type, message.type)
+        role += f" {message.name}" if isinstance(message, ToolMessage) and message.name else ""
+        entries.append(
+            f"[{role}] {defused_for_handoff(text)}" + (f" {TEXT['media_removed']}" if media_of(message) else "")
+        )
+    return entries
+
+
+def next_piece(entries: list[str], budget: int) -> tuple[str, list[str]]:
+    """As many entries as fit the summarizer, and at least one; then those that are left."""
+    count, spent = 1, count_text(entries[0])
+    while count < len(entries) and (spent := spent + count_text(entries[count]) + 1) <= budget:
+        count += 1
+    return "\n\n".join([abridge(entries[0], budget), *entries[1:count]]), entries[count:]
+
+
+def accepted(reply: AIMessage, redact: Redactor) -> str:
+    if calls_of(reply):
+        raise UnusableSummary("the summarizer called a tool")
+    if was_cut_short(reply):
+        raise SummaryCutShort("the summary stopped at its length limit")
+    if not (text := handoff.without_markers(_THINKING.sub("", text_of(reply)))):
+        raise UnusableSummary("the summarizer returned no text")
+    return defused_for_handoff(redact(text))
+
+
+def with_summary(draft: Compaction, summary: str) -> Compaction:
+    return {**draft, "handoff": {**draft.get("handoff", {}), handoff.SUMMARY: summary, handoff.GAP: ""}}

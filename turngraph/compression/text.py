@@ -1,0 +1,31 @@
+"""The words that compression puts before the model, and the cutting of text to a size."""
+
+from turngraph.models.tokens import count_text
+from turngraph.templates import load_text
+
+TEXT = load_text("turngraph.compression")
+
+_HEAD_SHARE = 0.7
+
+
+def head_and_tail(text: str, chars: int, ref: str | None = None) -> str:
+    """Keep `chars` characters from the two ends, and say what is missing between them."""
+    gap = TEXT["abridged" if ref else "cut"].format(chars=len(text) - chars, ref=ref)
+    if len(text) <= chars + len(gap):
+        return text
+    head = int(chars * _HEAD_SHARE)
+    return f"{text[:head]}\n{gap}\n{text[len(text) - (chars - head) :]}"
+
+
+def abridge(text: str, tokens: int, ref: str | None = None) -> str:
+    """Head and tail within `tokens`, or the note alone if that is all there is room for."""
+    shown, chars = text, len(text)
+    while chars and (size := count_text(shown)) > tokens:
+        chars = int(chars * min(0.9, max(tokens, 0) / size))
+        shown = head_and_tail(text, chars, ref)
+    return shown
+
+
+def one_line(text: str, chars: int) -> str:
+    line = " ".join(text[: chars * 4].split())
+    return line if len(line) <= chars and len(text) <= chars * 4 else line[: chars - 1] + "…"

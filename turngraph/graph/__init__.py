@@ -1,0 +1,1 @@
+"""Wiring, embedding in a parent graph, and the calls that act on a thread."""

@@ -1,0 +1,169 @@
+"""An agent as one node of a larger graph, with no change to that graph's state class.
+
+The agent reads the parent's messages and keys in place, and checkpoints only what it adds during the turn.
+What must outlast the turn (prompt, compaction record, counters, events) lives in one private key of the parent.
+"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Unpack
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AnyMessage, convert_to_messages
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import patch_config
+from langgraph.channels.last_value import LastValue
+from langgraph.errors import ParentCommand
+from langgraph.graph import StateGraph
+from langgraph.runtime import Runtime
+from langgraph.types import Command
+
+from turngraph.errors import SettingsError
+from turngraph.graph.agent import ContextAgent
+from turngraph.graph.create import AgentOptions, compile_agent
+from turngraph.graph.salvage import Salvage
+from turngraph.graph.schemas import embedded_schemas, fields_of, typed_dict
+from turngraph.nodes.effects import Effect, Steps, run_async, run_sync
+from turngraph.nodes.parts import Parent
+from turngraph.state.internals import (
+    CONFIG_KEY_CHECKPOINTER,
+    SCOPE_KEY,
+    RunnableCallable,
+    read_channels,
+    streams_subgraphs,
+    was_sent,
+)
+from turngraph.state.messages import fingerprint
+from turngraph.tools.scope import CallScope
+from turngraph.tools.toolbox import ToolLike
+
+KEPT_EVENTS = 500
+"""The private key is stored again with each of the parent's checkpoints, so it must not grow without end."""
+_CARRIED = ("cached_prompt", "compaction", "context_meter")
+
+
+def private_key(name: str) -> str:
+    return f"turngraph_{name}"
+
+
+def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """A reducer, since several branches of a `Send` fan-out write in one step."""
+    events = [*old.get("context_events", ()), *new.get("context_events", ())]
+    return {**old, **new, "context_events": events[-KEPT_EVENTS:]}
+
+
+def add_context_agent(
+    builder: StateGraph[Any, Any, Any, Any],
+    name: str,
+    model: BaseChatModel | str,
+    tools: Sequence[ToolLike] | None = None,
+    **options: Unpack[AgentOptions],
+) -> None:
+    """Add an agent as the node `name` of any graph that has `messages`. Options are those of `create_context_agent`."""
+    if "messages" not in builder.channels:
+        raise SettingsError("add_context_agent needs a parent whose state has a messages key")
+    if given := [key for key in ("checkpointer", "store") if options.get(key) is not None]:
+        raise SettingsError(f"an embedded agent uses its parent's {given[0]}; pass it to the parent's compile()")
+    agent = compile_agent(model, tools, name, options, embedded_schemas(options.get("context_schema")))
+    fields = dict.fromkeys(builder.channels.keys() & fields_of(builder.state_schema).keys(), Any)
+    fields |= {key: hint for key, hint in fields_of(options.get("state_schema")).items() if key not in builder.channels}
+    fields |= {"messages": Any, private_key(name): Annotated[dict[str, Any], _merged]}
+
+    def call(state: Any, config: RunnableConfig, runtime: Runtime[Any]) -> Any:
+        return run_sync(_Visit(agent, builder, state, config, runtime).steps())
+
+    async def acall(state: Any, config: RunnableConfig, runtime: Runtime[Any]) -> Any:
+        return await run_async(_Visit(agent, builder, state, config, runtime).steps())
+
+    builder.add_node(name, RunnableCallable(call, acall, name=name, trace=False), input_schema=typed_dict(name, fields))
+
+
+class _Visit:
+    """One run of the node."""
+
+    def __init__(
+        self,
+        agent: ContextAgent,
+        builder: StateGraph[Any, Any, Any, Any],
+        state: Any,
+        config: RunnableConfig,
+        runtime: Runtime[Any],
+    ) -> None:
+        self.agent, self.channels, self.config, self.runtime = agent, builder.channels, config, runtime
+        self.values = dict(state if isinstance(state, Mapping) else vars(state))
+        self.key, self.is_branch = private_key(agent.parts.name), was_sent(config)
+        self.result: dict[str, Any] = {}
+
+    def steps(self) -> Steps[Any]:
+        saved = read_channels(self.config, [self.key]).get(self.key) or {}
+        self.values.pop(self.key, None)
+        given = self.values.pop("messages", None) or []
+        configurable = self.config["configurable"]
+        shelf = self.agent.parts.shelf_for(configurable.get(CONFIG_KEY_CHECKPOINTER), self.runtime.store)
+        salvage = Salvage(self.agent, shelf, self.config, self.channels["messages"], is_active=not self.is_branch)
+        history = yield from salvage.begin(with_ids(given))
+
+        # A branch has its own messages, which the thread's compaction record knows nothing of.
+        carried = ("cached_prompt",) if self.is_branch else _CARRIED
+        start = {
+            "messages": [],
+            "parent_updates": salvage.updates,
+            **{key: saved[key] for key in carried if saved.get(key)},
+        }
+        is_steerable = not self.is_branch and not isinstance(configurable.get(SCOPE_KEY), CallScope)
+        parent = Parent(self.agent.parts, history, self.values, self.channels, is_steerable)
+        config = patch_config(self.config, configurable={SCOPE_KEY: parent})
+        handoff: Command[Any] = Command()
+        try:
+            yield Effect(lambda: self._run(start, config), lambda: self._arun(start, config))
+        except ParentCommand as raised:  # a tool hands the conversation to another node of the parent
+            handoff = dataclasses.replace(raised.args[0], graph=None)
+        salvage.end()
+
+        update = dict(handoff.update or {})
+        new = list(self.result.get("messages", ()))
+        known = {message.id for message in (*history, *new)}
+        new += [message for message in convert_to_messages(update.pop("messages", [])) if message.id not in known]
+        private = {key: self.result.get(key) or {} for key in carried} | {
+            "context_events": self.result.get("context_events", [])
+        }
+        writes = [*salvage.writes(history, new), *self._tool_writes(update), (self.key, private)]
+        return [*(Command(update={key: value}) for key, value in writes), Command(goto=handoff.goto)]
+
+    def _tool_writes(self, last: dict[str, Any]) -> list[tuple[str, Any]]:
+        """Each write goes through the parent's reducer once. A key with no reducer takes only one in a step."""
+        writes = [*map(tuple, self.result.get("parent_updates", ())), *last.items()]
+        final = {key: position for position, (key, _) in enumerate(writes)}
+        return [
+            (key, value)
+            for position, (key, value) in enumerate(writes)
+            if position == final[key] or not isinstance(self.channels.get(key), LastValue)
+        ]
+
+    def _options(self) -> dict[str, Any]:
+        """With `subgraphs=True` LangGraph passes custom events up by itself."""
+        modes = ["values"] if streams_subgraphs(self.config) else ["values", "custom"]
+        return {"stream_mode": modes, "context": self.runtime.context}
+
+    def _take(self, mode: str, chunk: Any) -> None:
+        if mode == "custom":
+            self.runtime.stream_writer(chunk)
+        else:
+            self.result = chunk
+
+    def _run(self, start: dict[str, Any], config: RunnableConfig) -> None:
+        for mode, chunk in self.agent.stream(start, config, **self._options()):
+            self._take(mode, chunk)
+
+    async def _arun(self, start: dict[str, Any], config: RunnableConfig) -> None:
+        async for mode, chunk in self.agent.astream(start, config, **self._options()):
+            self._take(mode, chunk)
+
+
+def with_ids(messages: Any) -> list[AnyMessage]:
+    """A parent that only appends gives its messages no ids, so they get ones that come out the same each turn."""
+    converted: list[Any] = convert_to_messages(messages if isinstance(messages, list) else [messages])
+    return [
+        message if message.id else message.model_copy(update={"id": f"parent-{index}-{fingerprint(message):x}"})
+        for index, message in enumerate(converted)
+    ]

@@ -1,0 +1,50 @@
+"""The routers. A node decides and writes why; its router reads that, and accepts any state, since edits re-run it."""
+
+from typing import Literal
+
+from langgraph.types import Send
+from typing_extensions import TypedDict
+
+from turngraph.nodes.staging import open_round
+from turngraph.state.messages import calls_of
+from turngraph.state.records import Route
+from turngraph.state.schema import Transcript
+
+
+class _Routed(TypedDict, total=False):
+    messages: Transcript
+    context_route: Route
+
+
+def _goes_to(state: _Routed, node: str) -> bool:
+    return (state.get("context_route") or {}).get("to") == node
+
+
+def after_assemble_prompt(state: _Routed) -> Literal["new turn", "manual"]:
+    return "manual" if _goes_to(state, "prune") else "new turn"
+
+
+def after_preflight_check(state: _Routed) -> Literal["fits", "too large"]:
+    return "too large" if _goes_to(state, "prune") else "fits"
+
+
+def after_call_model(state: _Routed) -> Literal["overflow", "steered", "answer"] | list[Send]:
+    """Tool calls are read from the messages, so that editing the reply at a breakpoint changes what runs."""
+    if _goes_to(state, "prune"):
+        return "overflow"
+    message, waiting = open_round(state.get("messages") or [])
+    if message and waiting:
+        return [Send("run_tools", {"index": index, "tool": calls_of(message)[index]["name"]}) for index in waiting]
+    return "steered" if _goes_to(state, "preflight_check") else "answer"
+
+
+def after_should_compress(state: _Routed) -> Literal["time to compact", "not yet"]:
+    return "time to compact" if _goes_to(state, "prune") else "not yet"
+
+
+def after_prune(state: _Routed) -> Literal["enough", "not enough"]:
+    return "not enough" if _goes_to(state, "summarize") else "enough"
+
+
+def after_rebuild_prompt(state: _Routed) -> Literal["continue", "manual"]:
+    return "manual" if _goes_to(state, "__end__") else "continue"

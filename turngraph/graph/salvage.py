@@ -1,0 +1,96 @@
+"""Finished steps of an embedded turn that never ended, handed to the parent at the start of the next one.
+
+A node that fails cannot write to its graph. If the caller then resumes, LangGraph continues the agent's own
+checkpoint. If the caller sends a new message instead, that checkpoint is abandoned with steps whose tools have run.
+"""
+
+import json
+from typing import Any
+
+from langchain_core.messages import AnyMessage, RemoveMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.channels.base import BaseChannel
+from langgraph.channels.last_value import LastValue
+from langgraph.graph.message import add_messages
+
+from turngraph.graph.agent import ContextAgent
+from turngraph.nodes.effects import Effect, Steps
+from turngraph.nodes.staging import unstaged
+from turngraph.state.internals import CONFIG_KEY_CHECKPOINTER, reduce_messages
+from turngraph.state.messages import fingerprint
+from turngraph.storage.shelf import Shelf
+
+OPEN_TURNS = "open_turns"
+
+
+class Salvage:
+    def __init__(
+        self,
+        agent: ContextAgent,
+        shelf: Shelf,
+        config: RunnableConfig,
+        channel: BaseChannel[Any, Any, Any],
+        is_active: bool,
+    ) -> None:
+        configurable = config["configurable"]
+        self.agent, self.shelf, self.channel = agent, shelf, channel
+        self.saver, self.namespace = configurable.get(CONFIG_KEY_CHECKPOINTER), configurable.get("checkpoint_ns", "")
+        self.address = (OPEN_TURNS, str(configurable.get("thread_id", "")), agent.parts.name)
+        self.is_active = is_active and bool(self.saver)
+        self.recovered: list[AnyMessage] = []
+        self.displaced: list[AnyMessage] = []
+        self.updates: list[tuple[str, Any]] = []
+
+    def begin(self, history: list[AnyMessage]) -> Steps[list[AnyMessage]]:
+        """Note that this turn is open, and return `history` with what earlier open turns had finished put in its place."""
+        if not self.is_active or not history:
+            return history
+        earlier = [
+            turn for turn in json.loads(self.shelf.get(*self.address) or "[]") if turn["namespace"] != self.namespace
+        ]
+        restored, still_open = list(history), []
+        for turn in earlier:
+            # It counts only if the conversation went on from there. A fork that edits or drops that message does not.
+            found = (i for i, m in enumerate(restored[:-1]) if (m.id, fingerprint(m)) == (turn["after"], turn["of"]))
+            if (index := next(found, None)) is not None:
+                restored[index + 1 : index + 1] = yield from self._finished_in(
+                    turn["namespace"], {m.id for m in restored}
+                )
+                still_open.append(turn)
+        if self.recovered:
+            self.displaced = restored[restored.index(self.recovered[0]) :]
+        if not self._can_reorder:
+            restored, self.displaced = history + self.recovered, []
+        still_open.append({"namespace": self.namespace, "after": history[-1].id, "of": fingerprint(history[-1])})
+        self.shelf.put(*self.address, json.dumps(still_open).encode())
+        return restored
+
+    def end(self) -> None:
+        if self.is_active:
+            self.shelf.delete(*self.address)
+
+    def writes(self, history: list[AnyMessage], new: list[Any]) -> list[tuple[str, Any]]:
+        """What to write to the parent so that it ends up with `history` and then `new`."""
+        if isinstance(self.channel, LastValue):
+            return [("messages", [*history, *new])]
+        recovered = {message.id for message in self.recovered}
+        removals = [RemoveMessage(message.id or "") for message in self.displaced if message.id not in recovered]
+        added = [*(self.displaced or self.recovered), *new]
+        return [*([("messages", removals)] if removals else []), ("messages", added)]
+
+    @property
+    def _can_reorder(self) -> bool:
+        reducer = getattr(self.channel, "operator", None) or getattr(self.channel, "reducer", None)
+        return isinstance(self.channel, LastValue) or reducer in (add_messages, reduce_messages)
+
+    def _finished_in(self, namespace: str, known: set[str | None]) -> Steps[list[AnyMessage]]:
+        configurable = {"thread_id": self.address[1], "checkpoint_ns": namespace, CONFIG_KEY_CHECKPOINTER: self.saver}
+        config: RunnableConfig = {"configurable": configurable}
+        snapshot = yield Effect(lambda: self.agent.get_state(config), lambda: self.agent.aget_state(config))
+        results, extra = unstaged(snapshot.values.get("staged_results") or ())
+        for number, message in enumerate([*results, *extra]):
+            message.id = message.id or f"{namespace}-{number}"
+        finished = [m for m in (*snapshot.values.get("messages", ()), *results, *extra) if m.id not in known]
+        self.recovered += finished
+        self.updates += [(key, value) for key, value in snapshot.values.get("parent_updates", ())]
+        return finished

@@ -1,0 +1,1 @@
+"""The nine nodes, one to a file, and what they share."""

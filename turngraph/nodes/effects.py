@@ -1,0 +1,65 @@
+"""One body for a node's sync and async forms.
+
+A node that waits on a model or a tool is a generator: it yields each wait as an `Effect` and is sent the result.
+Run async, the waits happen on the event loop and everything between them in a worker thread, so nothing blocks the loop.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Generator
+from typing import Any, NamedTuple, TypeVar
+
+from langchain_core.messages import AnyMessage
+from langchain_core.runnables import Runnable, RunnableConfig
+
+T = TypeVar("T")
+
+
+class Effect(NamedTuple):
+    call: Callable[[], Any]
+    acall: Callable[[], Awaitable[Any]]
+
+
+Steps = Generator[Effect, Any, T]
+
+
+def ask(model: Runnable[Any, Any], messages: list[AnyMessage], config: RunnableConfig, **options: Any) -> Effect:
+    return Effect(lambda: model.invoke(messages, config, **options), lambda: model.ainvoke(messages, config, **options))
+
+
+def pause(seconds: float) -> Effect:
+    return Effect(lambda: time.sleep(seconds), lambda: asyncio.sleep(seconds))
+
+
+def steps_of(start: Callable[[], Any]) -> Steps[Any]:
+    """Any node as a generator, whether or not it ever waits."""
+    outcome = start()
+    return (yield from outcome) if isinstance(outcome, Generator) else outcome
+
+
+def _advance(steps: Steps[T], value: Any, error: Exception | None) -> Effect | list[T]:
+    """The next effect, or the result in a list: `StopIteration` cannot cross from a thread into a future."""
+    try:
+        return steps.send(value) if error is None else steps.throw(error)
+    except StopIteration as stop:
+        return [stop.value]
+
+
+def run_sync(steps: Steps[T]) -> T:
+    value, error = None, None
+    while isinstance(step := _advance(steps, value, error), Effect):
+        try:
+            value, error = step.call(), None
+        except Exception as raised:  # noqa: BLE001 - thrown back into the node
+            error = raised
+    return step[0]
+
+
+async def run_async(steps: Steps[T]) -> T:
+    value, error = None, None
+    while isinstance(step := await asyncio.to_thread(_advance, steps, value, error), Effect):
+        try:
+            value, error = await step.acall(), None
+        except Exception as raised:  # noqa: BLE001 - thrown back into the node
+            error = raised
+    return step[0]

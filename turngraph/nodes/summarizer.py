@@ -1,0 +1,113 @@
+"""Getting a summary from a model: from the cached conversation where possible, else from text, in pieces."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import AnyMessage
+from langchain_core.runnables import Runnable
+from langchain_core.runnables.config import merge_configs
+from langgraph.constants import TAG_NOSTREAM
+
+from turngraph.compression import summary as rules
+from turngraph.compression.limits import DEFAULT_RESERVE
+from turngraph.compression.repair import legal_history
+from turngraph.compression.summary import SummaryCutShort, UnusableSummary
+from turngraph.models.failures import classify
+from turngraph.models.profile import window_of, with_output_cap
+from turngraph.models.tokens import anchored, count_message, count_messages, count_text, ratio_of
+from turngraph.models.usage import usage_of
+from turngraph.nodes.effects import Steps, ask
+from turngraph.nodes.recovery import wait_before_retry
+from turngraph.nodes.request import request_for
+from turngraph.nodes.turn import Turn
+from turngraph.state.events import SummaryUsage
+
+_HEADROOM = 1.3
+"""A model overshoots the length that it is asked for."""
+_PIECE_SHARE = 0.9
+_MAX_RESIZES = 4
+_MAX_WAITS = 1
+_TOO_LARGE = ("context_overflow", "input_plus_output_overflow", "payload_too_large", "request_exceeds_tpm")
+
+
+class Summarizer:
+    def __init__(self, turn: Turn, budget: int, focus: str | None) -> None:
+        self.turn, self.budget, self.focus = turn, budget, focus
+        self.usage = SummaryUsage(calls=0, prompt_tokens=0, cached_tokens=0, output_tokens=0)
+        own = turn.parts.summary_model
+        self.model = own or turn.parts.model
+        self.window = (own and window_of(own)) or turn.limits.window
+        self.budget = min(budget, self.window // 8)
+        self.cap = max(
+            min(DEFAULT_RESERVE, self.window // 4) if own else turn.limits.reserve, int(self.budget * _HEADROOM)
+        )
+        self.cap = min(self.cap, turn.meter.get("learned", {}).get("output_cap", self.cap))
+
+    def summary_of(self, messages: Sequence[AnyMessage], previous: str) -> Steps[str]:
+        if in_place := self._in_place_request(messages):
+            try:
+                return (yield from self._ask(*in_place))
+            except Exception as error:  # a model that is shown tools may call one; shown text alone, it cannot
+                if not isinstance(error, UnusableSummary) and classify(error).kind not in (*_TOO_LARGE, "output_cap"):
+                    raise
+        return (yield from self._from_text(rules.serialized(messages, self.turn.parts.redactor), previous))
+
+    def _in_place_request(self, leaving: Sequence[AnyMessage]) -> tuple[Runnable[Any, Any], list[AnyMessage]] | None:
+        """The last request with one message more, if the provider has been caching and the whole still fits."""
+        turn, last = self.turn, self.turn.meter.get("last_request")
+        if turn.parts.summary_model or not last or not last["cached"] or turn.meter.get("refusals") or not leaving:
+            return None
+        position = next((i for i, message in enumerate(turn.view) if message.id == leaving[-1].id), len(turn.view))
+        history = legal_history(
+            [*turn.view[: max(last["messages"], position + 1)], rules.request_in_place(self.budget, self.focus)]
+        )
+        size = anchored(turn.fixed_tokens + count_messages(history), turn.meter.get("anchor"))
+        model = turn.parts.model_with(turn.offer, turn.limits.output_cap and self.cap)
+        if model is None or size + self.cap > turn.limits.usable + turn.limits.reserve:
+            return None
+        return model, request_for(turn, history)
+
+    def _from_text(self, entries: list[str], summary: str) -> Steps[str]:
+        """Each piece updates the summary of those before it."""
+        scale, resizes, was_cut = _PIECE_SHARE / max(ratio_of(self.turn.meter.get("anchor")), 1), 0, False
+        while entries:
+            frame = count_message(rules.request_for_text("", summary, self.budget, self.focus))
+            piece, rest = rules.next_piece(entries, max(int((self.window - self.cap) * scale) - frame, self.budget))
+            request = rules.request_for_text(piece, summary, self.budget, self.focus)
+            try:
+                summary, entries = (yield from self._ask(with_output_cap(self.model, self.cap), [request])), rest
+            except SummaryCutShort:
+                if was_cut:
+                    raise
+                self.budget, was_cut = self.budget // 2, True
+            except Exception as error:
+                failure, resizes = classify(error), resizes + 1
+                if resizes > _MAX_RESIZES or failure.kind not in (*_TOO_LARGE, "output_cap"):
+                    raise
+                if failure.kind == "output_cap":
+                    self.cap = min(failure.limit or self.cap, self.cap // 2)
+                else:
+                    halved = (count_text(piece) + frame) // 2 + self.cap
+                    self.window = failure.limit if failure.limit and failure.limit < self.window else halved
+                    self.cap = min(self.cap, self.window // 4)
+                self.budget = min(self.budget, int(self.cap / _HEADROOM))
+        return summary
+
+    def _ask(self, model: Runnable[Any, Any], messages: list[AnyMessage]) -> Steps[str]:
+        """It takes both the tag and `stream=False` to keep a summary's tokens out of the caller's stream."""
+        config, waits = merge_configs(self.turn.config, {"tags": [TAG_NOSTREAM], "run_name": "summary"}), 0
+        while True:
+            try:
+                reply = yield ask(model, messages, config, stream=False)
+                break
+            except Exception as error:
+                failure, waits = classify(error), waits + 1
+                is_worth_waiting = waits <= _MAX_WAITS and failure.kind != "timeout"
+                if not (is_worth_waiting and (yield from wait_before_retry(self.turn, failure, waits - 1))):
+                    raise
+        usage = usage_of(reply)
+        self.usage["calls"] += 1
+        self.usage["prompt_tokens"] += usage.prompt
+        self.usage["cached_tokens"] += usage.cached
+        self.usage["output_tokens"] += usage.output
+        return rules.accepted(reply, self.turn.parts.redactor)

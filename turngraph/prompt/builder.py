@@ -1,0 +1,138 @@
+"""The system prompt in three tiers, ordered by how rarely they change, since a cache matches from the start."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from turngraph.backends import Backend
+from turngraph.errors import InputError
+from turngraph.models.tokens import count_text
+from turngraph.prompt.blocks import TEXT, Block
+from turngraph.prompt.context_files import char_cap, cut_to, project_context, read_or_warn
+from turngraph.prompt.environment import environment_facts
+from turngraph.prompt.guidance import model_guidance, platform_hint, tool_guidance
+from turngraph.prompt.memory import FILES, Memory, Target
+from turngraph.prompt.skills_index import skill_roots, skills_index
+from turngraph.settings import Settings
+from turngraph.state.events import NoticeEvent, warning
+from turngraph.state.messages import encodable
+from turngraph.state.records import Prompt
+
+SKILL_TOOLS = ("skills_list", "skill_view", "skill_manage")
+ExternalMemory = Callable[[str | None], str | None]
+"""Given the run's memory namespace, returns a block of text for the prompt."""
+
+
+def today() -> str:
+    """To the day only: a finer time would give every new prompt different bytes."""
+    now = datetime.now().astimezone()
+    return f"{now:%A, %B} {now.day}, {now:%Y (UTC%z)}"
+
+
+@dataclass
+class PromptBuilder:
+    """Builds one prompt. Its warnings are its own, so threads that build at once never see each other's."""
+
+    settings: Settings
+    model: str
+    window: int
+    tools: Collection[str]
+    system_prompt: str | None = None
+    backend: Backend | None = None
+    guidance: Mapping[str, str] = field(default_factory=dict)
+    memory: Memory | None = None
+    memory_namespace: str | None = None
+    external_memory: ExternalMemory | None = None
+    thread_id: str = ""
+    started: str = field(default_factory=today)
+    warnings: list[NoticeEvent] = field(default_factory=list)
+
+    def build(self) -> Prompt:
+        blocks = [block for block in self.blocks() if block.text]
+        return Prompt(
+            text=encodable("\n\n".join(block.text for block in blocks)),
+            blocks=[{"name": block.name, "tier": block.tier, "tokens": count_text(block.text)} for block in blocks],
+            model=self.model,
+            window=self.window,
+            memory_namespace=self.memory_namespace,
+            started=self.started,
+        )
+
+    def blocks(self) -> Iterator[Block]:
+        yield Block("identity", "stable", self._soul() or TEXT["identity"])
+        yield Block("general guidance", "stable", TEXT["general"])
+        yield from tool_guidance(self.tools, self.settings, self.guidance)
+        yield from model_guidance(self.model, bool(self.tools), self.settings)
+        yield self._skills()
+        yield self._environment()
+        yield platform_hint(self.settings)
+
+        yield Block("system_prompt", "context", self.system_prompt or "", "the caller gave none")
+        yield self._project()
+
+        yield self._memory("memory", self.settings.memory_enabled)
+        yield self._memory("user", self.settings.user_profile_enabled)
+        yield self._external_memory()
+        thread = f" {TEXT['thread'].format(thread=self.thread_id)}" if self.settings.thread_id_in_prompt else ""
+        yield Block("date and model", "volatile", TEXT["started"].format(date=self.started, model=self.model) + thread)
+
+    def _soul(self) -> str:
+        """An embedded agent that names no folder does not take on its host's personality."""
+        settings = self.settings
+        names_a_folder = settings.cwd is not None or "home" in settings.model_fields_set
+        if not (names_a_folder if settings.load_soul is None else settings.load_soul):
+            return ""
+        path = settings.home / "SOUL.md"
+        text = read_or_warn(path, self.warnings)
+        return cut_to(text, char_cap([text], self.window, settings.context_file_max_chars), path, self.warnings)
+
+    def _skills(self) -> Block:
+        if not any(tool in self.tools for tool in SKILL_TOOLS):
+            return Block("skills index", "stable", why_absent="no skill tool is installed")
+        index, notices = skills_index(self.tools, self.window, self.settings)
+        self.warnings += notices
+        folders = ", ".join(map(str, skill_roots(self.settings)))
+        return Block(
+            "skills index", "stable", index and TEXT["skills"].format(index=index), f"no usable skill in {folders}"
+        )
+
+    def _environment(self) -> Block:
+        settings = self.settings
+        if settings.environment_hints is False:
+            return Block("environment", "stable", why_absent="environment_hints is off")
+        if not (settings.environment_hints or self.backend or settings.cwd):
+            return Block("environment", "stable", why_absent="there is no backend and no cwd")
+        return Block("environment", "stable", environment_facts(self.backend, settings.cwd, settings.profile))
+
+    def _project(self) -> Block:
+        cwd = self.settings.cwd
+        if cwd is None or self.settings.skip_context_files:
+            return Block("project files", "context", why_absent="skip_context_files is on" if cwd else "cwd is not set")
+        text = project_context(cwd, self.window, self.settings.context_file_max_chars, self.warnings)
+        why = f"no usable TURNGRAPH.md, AGENTS.md, CLAUDE.md or Cursor rules for {cwd}"
+        return Block("project files", "context", text, why)
+
+    def _memory(self, target: Target, is_enabled: bool) -> Block:
+        name = FILES[target]
+        if self.memory is None or not is_enabled:
+            return Block(
+                name, "volatile", why_absent="it is switched off" if self.memory else "no memory tool is installed"
+            )
+        try:
+            text = self.memory.read(target).strip()
+        except InputError as error:
+            self.warnings.append(warning("unreadable_file", f"{error}; it was left out"))
+            return Block(name, "volatile", why_absent="it cannot be read")
+        cap = min(self.settings.memory_max_chars, char_cap([text], self.window // 2, None))
+        text = cut_to(text, cap, self.settings.home / name, self.warnings)
+        return Block(name, "volatile", text and TEXT[f"{target}_block"].format(text=text), "it is empty")
+
+    def _external_memory(self) -> Block:
+        if self.external_memory is None:
+            return Block("external memory", "volatile", why_absent="no external_memory hook was given")
+        try:
+            text = self.external_memory(self.memory_namespace) or ""
+        except Exception as error:  # noqa: BLE001 - the caller's hook; a turn can do without it
+            self.warnings.append(warning("external_memory", f"the external_memory hook failed: {error!r}"))
+            text = ""
+        return Block("external memory", "volatile", text, "the hook gave nothing")

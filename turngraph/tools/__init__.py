@@ -1,0 +1,1 @@
+"""Result budgets, deferred tools and the built-in tools."""

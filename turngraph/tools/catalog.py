@@ -1,0 +1,86 @@
+"""Deferred tools: a catalog in place of their schemas, and the three tools that reach it."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, ToolException
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from turngraph.compression.text import one_line
+from turngraph.models.tokens import count_text
+from turngraph.state.messages import as_json
+from turngraph.tools.scope import builtin, scope_of
+from turngraph.tools.text import TEXT
+from turngraph.tools.tool_search import ToolSearch, Vectors
+
+MAX_DESCRIPTION_CHARS = 1024
+"""Azure and OpenAI have refused a tool with a longer description."""
+MAX_HITS = 25
+_LISTED_CHARS = 60
+_FOUND_CHARS = 300
+
+Schema = dict[str, Any]
+
+
+class Catalog:
+    """The deferred tools of one moment, sorted by name so that their order never changes a byte."""
+
+    def __init__(self, tools: Mapping[str, BaseTool], schemas: Mapping[str, Schema], vectors: Vectors | None) -> None:
+        self.tools, self._vectors = tools, vectors
+        self.functions = {name: schemas[name]["function"] for name in sorted(tools)}
+        self._bridges: dict[int, list[Schema]] = {}
+
+    @cached_property
+    def search(self) -> ToolSearch:
+        return ToolSearch(list(self.functions.values()), self._vectors)
+
+    def listing(self, budget: int) -> str:
+        """Descriptions if they fit, else names, else nothing."""
+        described = "\n".join(f"{name}: {self.about(name, _LISTED_CHARS)}" for name in self.functions)
+        return next((text for text in (described, ", ".join(self.functions)) if count_text(text) <= budget), "")
+
+    def about(self, name: str, chars: int) -> str:
+        return one_line(self.functions[name].get("description") or "", chars)
+
+    def bridge_schemas(self, budget: int) -> list[Schema]:
+        if budget not in self._bridges:
+            schemas = [convert_to_openai_tool(tool) for tool in BRIDGES]
+            search = schemas[0]["function"]
+            if listing := self.listing(budget):
+                text = TEXT["listing"].format(listing=listing)
+                if len(search["description"]) + len(text) < MAX_DESCRIPTION_CHARS:
+                    search["description"] += f" {text}"
+                else:  # no provider is known to limit the description of a parameter
+                    search["parameters"]["properties"]["query"]["description"] = text
+            self._bridges[budget] = schemas
+        return self._bridges[budget]
+
+    def suggestion(self, name: str) -> str:
+        near = self.search.find(name, 3) if self.tools else []
+        return f"Closest: {', '.join(near)}." if near else "Look for one with tool_search."
+
+
+@builtin()
+def tool_search(config: RunnableConfig, query: str, limit: int = 5) -> str:
+    catalog = scope_of(config).catalog
+    found = catalog.search.find(query, min(max(limit, 1), MAX_HITS))
+    return "\n".join(f"{name}: {catalog.about(name, _FOUND_CHARS)}" for name in found) or "No match. Try other words."
+
+
+@builtin()
+def tool_describe(config: RunnableConfig, name: str) -> str:
+    catalog = scope_of(config).catalog
+    if name not in catalog.functions:
+        raise ToolException(f"there is no deferred tool named {name[:100]!r}. {catalog.suggestion(name)}")
+    return as_json(catalog.functions[name])
+
+
+@builtin()
+def tool_call(name: str, arguments: dict[str, Any]) -> str:
+    """Reached only by a call that `Toolbox.unwrap` could not turn into a direct one."""
+    raise ToolException("name must be a tool found with tool_search, and arguments a JSON object")
+
+
+BRIDGES = (tool_search, tool_describe, tool_call)

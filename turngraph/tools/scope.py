@@ -1,0 +1,70 @@
+"""What a built-in tool may know of the call that it serves, and the way such tools are declared."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.messages import AnyMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, StructuredTool
+
+from turngraph.backends import Backend
+from turngraph.prompt.memory import Memory
+from turngraph.settings import Settings
+from turngraph.state.events import Event
+from turngraph.state.internals import SCOPE_KEY
+from turngraph.state.records import Compaction
+from turngraph.storage.shelf import Shelf
+from turngraph.tools.budgets import Budget
+from turngraph.tools.text import TEXT
+
+if TYPE_CHECKING:
+    from turngraph.tools.catalog import Catalog
+    from turngraph.tools.recall_index import RecallIndexes
+
+PAGES_ITSELF = "turngraph_pages_itself"
+_PAGE_NOTE = Budget(120, 45)
+
+
+@dataclass(frozen=True)
+class CallScope:
+    settings: Settings
+    thread_id: str
+    transcript: Sequence[AnyMessage]
+    record: Compaction
+    shelf: Shelf
+    allowance: Budget
+    """This call's share of its round, so that many calls at once cannot get round the budget."""
+    backend: Backend | None
+    memory: Memory | None
+    catalog: "Catalog"
+    indexes: "RecallIndexes"
+    emit: Callable[[Event], None]
+
+    @property
+    def page(self) -> Budget:
+        """The allowance, less the line that says how to read on."""
+        chars = min(self.allowance.chars, self.settings.max_output_chars)
+        return Budget(chars - _PAGE_NOTE.chars, self.allowance.tokens - _PAGE_NOTE.tokens)
+
+
+def scope_of(config: RunnableConfig) -> CallScope:
+    scope: CallScope = config["configurable"][SCOPE_KEY]
+    return scope
+
+
+def builtin(*, pages_itself: bool = False) -> Callable[[Callable[..., Any]], BaseTool]:
+    """A tool that pages itself is never spilled: reading a spilled result would only spill it again."""
+
+    def declare(function: Callable[..., Any]) -> BaseTool:
+        metadata = {PAGES_ITSELF: True} if pages_itself else None
+        return StructuredTool.from_function(function, description=TEXT[function.__name__], metadata=metadata)
+
+    return declare
+
+
+def paged(part: str, start: int, chars: int) -> str:
+    """One line that places the page, then the page exactly as it is."""
+    stop = start + len(part)
+    follows = TEXT["next_page"].format(offset=stop) if stop < chars else TEXT["last_page"]
+    return f"{TEXT['page'].format(start=start, stop=stop, chars=chars, next=follows)}\n{part}"
