@@ -108,6 +108,8 @@ class Settings(BaseSettings):
     """The share of the threshold kept as recent messages, untouched."""
     working_set_share: Annotated[float, Field(ge=0, le=0.5)] = 0.15
     """The share of the threshold kept as the newest text of the files being worked on."""
+    model_summaries: bool = True
+    """Ask a model to summarise what leaves the view. Off, the handoff is written by code alone."""
     summary_cooldown_seconds: NonNegativeFloat = 600
     """How long automatic compaction waits after a summary has failed."""
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from turngraph.compression.boundaries import current_request, round_start
+from turngraph.compression.engine import ContextEngine
 from turngraph.compression.job import CompactionJob, CompactionPlan
 from turngraph.compression.planning import Budgets, Planner
 from turngraph.compression.pruning import Pruning
@@ -14,7 +15,17 @@ from turngraph.state.messages import is_request, media_of, ref_of, text_of
 STAGE = "last_resort"
 BARE_HANDOFF_TOKENS = 140
 _OVERSIZE_SHARE = 0.3
+_TARGET_SHARE = 0.75
 _SCALES = (1, 1 / 2, 1 / 4, 1 / 16, 0)
+
+
+def fitting_plan(engine: ContextEngine, job: CompactionJob, limit: int) -> CompactionPlan:
+    """The engine's plan, unless it leaves the request over `limit`."""
+    plan = engine.compress(job)
+    if job.tokens(plan.record) <= limit:
+        return plan
+    plan = make_fit(job, min(limit, job.fixed + int(job.room * _TARGET_SHARE)))
+    return replace(plan, summarize=engine.summarizes and plan.record.get("anchor") != job.record.get("anchor"))
 
 
 def make_fit(job: CompactionJob, target: int) -> CompactionPlan:

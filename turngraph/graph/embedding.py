@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Unpack
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AnyMessage, convert_to_messages
+from langchain_core.messages import convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import patch_config
 from langgraph.channels.last_value import LastValue
@@ -33,7 +33,7 @@ from turngraph.state.internals import (
     streams_subgraphs,
     was_sent,
 )
-from turngraph.state.messages import fingerprint
+from turngraph.state.messages import with_ids
 from turngraph.tools.scope import CallScope
 from turngraph.tools.toolbox import ToolLike
 
@@ -158,12 +158,3 @@ class _Visit:
     async def _arun(self, start: dict[str, Any], config: RunnableConfig) -> None:
         async for mode, chunk in self.agent.astream(start, config, **self._options()):
             self._take(mode, chunk)
-
-
-def with_ids(messages: Any) -> list[AnyMessage]:
-    """A parent that only appends gives its messages no ids, so they get ones that come out the same each turn."""
-    converted: list[Any] = convert_to_messages(messages if isinstance(messages, list) else [messages])
-    return [
-        message if message.id else message.model_copy(update={"id": f"parent-{index}-{fingerprint(message):x}"})
-        for index, message in enumerate(converted)
-    ]

@@ -9,11 +9,11 @@ from langgraph.pregel import Pregel
 
 from turngraph.errors import InputError, SettingsError
 from turngraph.graph.agent import MAX_MESSAGE_CHARS, ContextAgent
-from turngraph.graph.embedding import private_key, with_ids
+from turngraph.graph.embedding import private_key
 from turngraph.graph.salvage import OPEN_TURNS
 from turngraph.state.events import CompactionEvent
 from turngraph.state.internals import read_every_channel
-from turngraph.state.messages import spill_of
+from turngraph.state.messages import spill_of, with_ids
 from turngraph.storage import inbox
 from turngraph.storage.checkpointer import SqliteCheckpointer
 from turngraph.storage.results import release_results

@@ -78,6 +78,10 @@ class OpenAIChat(BaseChatModel):
             known[self.model] = window
         return known.get(self.model)
 
+    def check_settings(self) -> None:
+        """Raise now, rather than at the first request, if the key is missing or the endpoint is no URL."""
+        self._client_options()
+
     def bind_tools(
         self,
         tools: Sequence[dict[str, Any] | type | Callable[..., Any] | BaseTool],

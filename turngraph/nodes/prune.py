@@ -1,7 +1,6 @@
 """The free part of a compaction: the engine plans a smaller view, which is made to fit if it must."""
 
-from turngraph.compression.job import CompactionJob, CompactionPlan
-from turngraph.compression.last_resort import make_fit, without_media
+from turngraph.compression.last_resort import fitting_plan, without_media
 from turngraph.nodes.conclude import conclude
 from turngraph.nodes.fitting import cannot_shrink, require_room
 from turngraph.nodes.triggers import is_cooling_down
@@ -24,8 +23,10 @@ def prune(turn: Turn) -> Update:
     if trigger == "payload" and (plan := without_media(job)):
         return conclude(turn, trigger, plan.record, plan.stages)
 
-    plan, size = _plan(turn, job), turn.counted()
-    if trigger in ("overflow", "payload") and job.tokens(plan.record) >= size:
+    size, is_refused = turn.counted(), trigger in ("overflow", "payload")
+    limit = min(job.limits.usable, int(size * _AFTER_A_REFUSAL)) if is_refused else job.limits.usable
+    plan = fitting_plan(turn.engine, job, limit)
+    if is_refused and job.tokens(plan.record) >= size:
         raise cannot_shrink(turn.state["context_route"]["why"])
     if trigger == "manual" and not plan.summarize and job.tokens(plan.record) >= size:
         return conclude(turn, trigger, None, [], "there is nothing to compress yet")
@@ -34,7 +35,7 @@ def prune(turn: Turn) -> Update:
         state = turn.meter.get("engine", {})
         turn.meter["engine"] = turn.engine.update_from_response(state, turn.pressure(tokens, "response", tokens))
         return conclude(turn, trigger, plan.record, plan.stages)
-    if not plan.summarize:
+    if not (plan.summarize and turn.settings.model_summaries):
         return conclude(turn, trigger, plan.record, plan.stages)
     if is_cooling_down(turn) or turn.meter.get("passes", 0) > 2:
         return conclude(
@@ -42,16 +43,3 @@ def prune(turn: Turn) -> Update:
         )
     turn.write(compaction_pass={**requested, "trigger": trigger, "draft": plan.record, "stages": list(plan.stages)})
     return turn.go("summarize", "pruning is not enough, so the middle is summarised")
-
-
-def _plan(turn: Turn, job: CompactionJob) -> CompactionPlan:
-    """The engine's plan, unless it leaves the request too large to send."""
-    plan = turn.engine.compress(job)
-    limit = job.limits.usable
-    if job.trigger in ("overflow", "payload"):
-        limit = min(limit, int(turn.counted() * _AFTER_A_REFUSAL))
-    if job.tokens(plan.record) <= limit:
-        return plan
-    fitted = make_fit(job, min(limit, job.fixed + job.room * 3 // 4))
-    is_cut = fitted.record.get("anchor") != job.record.get("anchor")
-    return CompactionPlan(fitted.record, fitted.stages, summarize=is_cut and turn.engine.summarizes)

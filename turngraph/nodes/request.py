@@ -71,6 +71,7 @@ def _shape(turn: Turn, usage: Usage) -> RequestShape:
     return RequestShape(
         model=name_of(turn.parts.model),
         tools=turn.offer.checksum,
+        tool_tokens=turn.offer.tokens,
         system=checksum(turn.system_text),
         ephemeral=checksum(turn.ephemeral),
         messages=len(turn.view),

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NotRequired
 
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolCall
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolCall, convert_to_messages
 from typing_extensions import TypedDict
 
 from turngraph.state.memo import per_message
@@ -165,3 +165,12 @@ def locate(transcript: Sequence[AnyMessage], pointer: Pointer) -> int | None:
     if hint < len(transcript) and transcript[hint].id == pointer["id"]:
         return hint
     return next((i for i in reversed(range(len(transcript))) if transcript[i].id == pointer["id"]), None)
+
+
+def with_ids(messages: Any) -> list[AnyMessage]:
+    """Messages that have no ids, as in a plain list, get ones that come out the same each time."""
+    converted: list[Any] = convert_to_messages(messages if isinstance(messages, list) else [messages])
+    return [
+        message if message.id else message.model_copy(update={"id": f"given-{index}-{fingerprint(message):x}"})
+        for index, message in enumerate(converted)
+    ]

@@ -66,6 +66,7 @@ class RequestShape(TypedDict):
 
     model: str
     tools: int
+    tool_tokens: int
     system: int
     ephemeral: int
     messages: int

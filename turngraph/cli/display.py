@@ -1,0 +1,86 @@
+"""Showing a turn as it runs. The answer goes to standard output, and everything else to standard error."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+from langchain_core.messages import AIMessage
+
+from turngraph.compression.actions import action_of
+from turngraph.compression.text import one_line
+from turngraph.report.data import notice_text
+from turngraph.report.table import printable
+from turngraph.state.events import CompactionEvent, StepEvent
+from turngraph.state.messages import as_json, calls_of
+
+STREAM_MODES = ["messages", "custom", "updates"]
+_CALL_CHARS = 100
+
+
+def status_line(step: StepEvent) -> str:
+    tokens, window, cached = step["prompt_tokens"], step["window"], step["cached_tokens"]
+    return f"context {tokens:,}/{window:,} ({tokens / window:.0%}) · cached {cached:,} ({cached / max(tokens, 1):.0%})"
+
+
+def compaction_line(event: CompactionEvent) -> str:
+    if not event["changed"]:
+        return f"not compacted: {event['note']}"
+    return (
+        f"compacted ({event['trigger']}): {event['tokens_before']:,} → {event['tokens_after']:,} tokens, "
+        f"{event['messages_before']} → {event['messages_after']} messages; {event['note'] or ', '.join(event['stages'])}"
+    )
+
+
+class Display:
+    def __init__(self, is_demo: bool = False) -> None:
+        self.is_demo = is_demo
+        """Every step is shown, and the notes are the output."""
+        self.status = ""
+        self.open_line = ""
+        """The part of the answer after its last line break."""
+        self.redraw: Callable[[], None] | None = None
+        """Set while a prompt is on screen. The open line is then drawn by the prompt, which would overwrite it."""
+        self.ran_out_of_steps = False
+
+    def show(self, mode: str, chunk: Any) -> None:
+        if mode == "messages":
+            if isinstance(chunk[0], AIMessage) and chunk[1].get("langgraph_node") == "call_model":
+                self._write(chunk[0].text)
+        elif mode == "custom":
+            self._event(chunk)
+        else:
+            for message in (chunk.get("call_model") or {}).get("messages", ()):
+                self.end_line()
+                for call in calls_of(message):
+                    detail = one_line(action_of(call).target or as_json(call["args"]), _CALL_CHARS)
+                    self.note(f"→ {call['name']} {detail}", "cyan")
+
+    def note(self, text: str, colour: str | None = None) -> None:
+        self.end_line()
+        click.secho(printable(text), file=sys.stdout if self.is_demo else sys.stderr, fg=colour, dim=colour is None)
+
+    def end_line(self) -> None:
+        if self.open_line:
+            self._write("\n")
+
+    def _write(self, text: str) -> None:
+        text = printable(text)
+        finished, newline, self.open_line = (self.open_line + text).rpartition("\n")
+        sys.stdout.write(finished + newline if self.redraw else text)
+        sys.stdout.flush()
+        if self.redraw:
+            self.redraw()
+
+    def _event(self, event: Any) -> None:
+        kind = event.get("type") if isinstance(event, dict) and "agent" in event else None
+        if kind == "step":
+            self.status = status_line(event)
+            if self.is_demo:
+                self.note(f"step {event['step'] + 1}: {self.status}" + (f" · miss: {event['miss']}" if event["miss"] else ""))
+        elif kind == "compaction":
+            self.note(compaction_line(event), "magenta")
+        elif kind == "step_budget":
+            self.ran_out_of_steps = True
+        elif kind and kind != "model_error":  # that is followed by a compaction or by the error itself
+            self.note(notice_text(event), "yellow")

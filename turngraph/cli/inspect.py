@@ -1,0 +1,119 @@
+"""The commands that look without talking to a model: `prompt`, `threads`, `report` and `replay`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import click
+from langchain_core.runnables import RunnableConfig
+from langgraph.runtime import Runtime
+from rich.console import Console
+from rich.progress import Progress
+
+from turngraph.cli.setup import builtin_tools, open_threads, settings_from
+from turngraph.compression.text import one_line
+from turngraph.errors import InputError, SettingsError
+from turngraph.graph.agent import ContextAgent
+from turngraph.graph.create import create_context_agent
+from turngraph.graph.threads import delete_thread
+from turngraph.models.openai_chat import OpenAIChat
+from turngraph.models.tokens import count_text
+from turngraph.nodes.turn import Turn
+from turngraph.replay.player import replay_conversation
+from turngraph.report.data import context_report, notice_text
+from turngraph.report.table import printable, table
+from turngraph.state.messages import text_of
+from turngraph.textfiles import write_atomically
+
+_UNNAMED = "(no model named)"
+_REQUEST_CHARS = 50
+
+
+def show_prompt(tools: str | None, **options: Any) -> None:
+    settings = settings_from(**options)
+    model = OpenAIChat(model=settings.model or _UNNAMED, base_url=settings.base_url)
+    try:
+        window = settings.context_window or (model.context_window() if settings.model else None)
+    except SettingsError:  # no key, so nobody to ask
+        window = None
+    agent = create_context_agent(model, builtin_tools=builtin_tools(tools, settings), settings=settings)
+    turn = Turn(agent.parts, {"context_meter": {"window": window}}, {}, Runtime())
+    builder = turn.prompt_builder()
+    blocks = list(builder.blocks())
+    for block in blocks:
+        size = f"{count_text(block.text):,} tokens" if block.text else f"absent: {block.why_absent}"
+        click.secho(printable(f"── {block.name} ({block.tier}) · {size}"), bold=bool(block.text), dim=not block.text)
+        if block.text:
+            click.echo(printable(block.text) + "\n")
+    total, assumed = sum(count_text(block.text) for block in blocks), "" if window else " (assumed)"
+    click.echo(f"\n{total:,} tokens, and {turn.offer.tokens:,} of tool schemas, for a window of {turn.limits.window:,}{assumed}.")
+    for notice in builder.warnings:
+        click.secho(printable(notice_text(notice)), err=True, fg="yellow")
+
+
+@contextmanager
+def _saved(database: Path | None, wanted: Sequence[str]) -> Iterator[tuple[ContextAgent, list[str]]]:
+    if database and not database.exists():
+        raise InputError(f"{database}: no such file")
+    settings = settings_from()
+    with open_threads(database, settings) as saver:
+        known = saver.thread_ids()
+        if missing := [thread for thread in wanted if thread not in known]:
+            raise InputError(f"there is no thread {missing[0]!r} in {saver.database.path}; see turngraph threads")
+        yield create_context_agent(_UNNAMED, builtin_tools=["terminal"], settings=settings, checkpointer=saver), known
+
+
+def _config(thread: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": thread}}
+
+
+def manage_threads(delete: Sequence[str], database: Path | None) -> None:
+    with _saved(database, delete) as (agent, known):
+        for thread in delete:
+            delete_thread(agent, _config(thread))
+            click.echo(printable(f"Deleted {thread}."))
+        if not delete:
+            columns = ("thread", "last used", ">messages", "first request")
+            Console().print(table("Threads", columns, [_row(agent, thread) for thread in known]) if known else "No threads.")
+
+
+def _row(agent: ContextAgent, thread: str) -> tuple[str, str, int, str]:
+    snapshot = agent.get_state(_config(thread))
+    messages = snapshot.values.get("messages", [])
+    used = f"{datetime.fromisoformat(snapshot.created_at).astimezone():%Y-%m-%d %H:%M}" if snapshot.created_at else ""
+    return thread, used, len(messages), one_line(text_of(messages[0]), _REQUEST_CHARS) if messages else ""
+
+
+def write_report(thread: str, output: Path | None, database: Path | None) -> None:
+    with _saved(database, [thread]) as (agent, _):
+        report = context_report(agent, _config(thread))
+    Console().print(report)
+    write_page(output or Path(re.sub(r"[^\w-]", "_", thread)[:100] + ".html"), report.to_html())
+
+
+def replay_file(file: Path, output: Path | None, **options: Any) -> None:
+    output = output or Path(f"{file.name.partition('.json')[0]}.html")
+    if output.resolve() == file.resolve():
+        raise InputError(f"the page would overwrite {file}; choose another with --output")
+    errors = Console(stderr=True)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
+        bar = progress.add_task("Replaying", total=None)
+        replay = replay_conversation(
+            file,
+            settings_from(**options),
+            summary_model=options["model"],
+            on_step=lambda done, total: progress.update(bar, completed=done, total=total),
+        )
+    Console().print(replay)
+    write_page(output, replay.to_html())
+
+
+def write_page(path: Path, html: str) -> None:
+    if path.exists() and not path.is_file():  # a device or a pipe must be written to, not replaced
+        path.write_text(html, encoding="utf-8")
+    else:
+        write_atomically(path, html)
+    click.echo(printable(f"Wrote {path}"))

@@ -1,0 +1,84 @@
+"""Reading the user's lines without stopping the event loop."""
+
+import asyncio
+import contextlib
+import os
+import sys
+import threading
+from contextlib import ExitStack
+from typing import Self
+
+import click
+from prompt_toolkit import PromptSession
+from prompt_toolkit.patch_stdout import patch_stdout
+
+from turngraph.cli.session import Session
+
+
+async def read_line(question: str) -> str | None:
+    """A line of standard input, or None at its end. The reader is a daemon, so Ctrl-C need not wait for Enter."""
+    click.echo(question, file=sys.stderr, nl=False)
+    loop = asyncio.get_running_loop()
+    line: asyncio.Future[str | None] = loop.create_future()
+
+    def read() -> None:
+        data = bytearray()
+        with contextlib.suppress(OSError):  # unbuffered, since a daemon that holds stdin's lock breaks the exit
+            while not data.endswith(b"\n") and (byte := os.read(0, 1)):
+                data += byte
+        text = data.decode(errors="replace").strip() if data else None
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(lambda: line.done() or line.set_result(text))
+
+    threading.Thread(target=read, daemon=True).start()
+    answer = await line
+    if question and not sys.stdin.isatty():
+        click.echo(file=sys.stderr)
+    return answer
+
+
+class Keyboard:
+    """A prompt with the status line under it. While a question is open, the next line answers that."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._stack = session, ExitStack()
+        self._question = ""
+        self._answer: asyncio.Future[str] | None = None
+        self._prompt: PromptSession[str] = PromptSession(self._message, bottom_toolbar=self._status, erase_when_done=True)
+
+    def __enter__(self) -> Self:
+        self._stack.enter_context(patch_stdout(raw=True))
+        self._session.display.redraw = self._prompt.app.invalidate
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._session.display.redraw = None
+        self._stack.close()
+
+    async def read(self) -> str | None:
+        while True:
+            try:
+                line = (await self._prompt.prompt_async()).strip()
+            except EOFError:
+                return None
+            print(f"{self._question or '> '}{line}")
+            if self._answer is None or self._answer.done():
+                return line
+            self._answer.set_result(line)
+            self._question = ""
+
+    async def ask(self, question: str) -> str:
+        self._question, self._answer = question, asyncio.get_running_loop().create_future()
+        self._prompt.app.invalidate()
+        try:
+            return await self._answer
+        finally:
+            self._question = ""
+            self._prompt.app.invalidate()
+
+    def _message(self) -> str:
+        open_line = self._session.display.open_line
+        return (f"{open_line}\n" if open_line else "") + (self._question or "> ")
+
+    def _status(self) -> str:
+        return " · ".join(filter(None, (self._session.display.status, f"thread {self._session.thread_id}")))

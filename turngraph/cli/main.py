@@ -1,0 +1,144 @@
+"""The commands and their options. Each imports its work when it runs, so that `--help` is instant."""
+
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from turngraph.errors import TurngraphError
+
+Command = Callable[..., Any]
+INTERRUPTED = 130
+
+
+def _options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_setting_options = _options(
+    click.option("--model", help="The model's name. Also TURNGRAPH_MODEL, or model in config.toml."),
+    click.option("--base-url", help="An OpenAI-compatible endpoint. Also OPENAI_BASE_URL."),
+    click.option("--window", "context_window", type=int, help="The window in tokens."),
+    click.option("--engine", "context_engine", help="compressor, masking, or an installed engine."),
+    click.option("--set", "assignments", multiple=True, metavar="NAME=VALUE", help="Any other setting. May be repeated."),
+)
+_tools_option = click.option(
+    "--tools", help="Built-in tools, between commas.  [default: read_file,terminal,memory; and skills if there is a skills folder]"
+)
+_database_option = click.option("--database", type=_FILE, help="The file of threads.  [default: threads.db in the home folder]")
+_agent_options = _options(
+    _setting_options,
+    _tools_option,
+    _database_option,
+    click.option("--thread", help="The thread to continue or start."),
+    click.option("--yes", "-y", is_flag=True, help="Run commands without asking for approval."),
+)
+
+
+@click.group()
+@click.version_option(package_name="turngraph")
+def cli() -> None:
+    """An agent loop that keeps every request cached and inside the window."""
+
+
+@cli.command()
+@_agent_options
+def chat(**options: Any) -> None:
+    """Talk to an agent that can read files and run commands here."""
+    from turngraph.cli.chat import run_chat
+
+    run_chat(**options)
+
+
+@cli.command()
+@click.argument("task")
+@_agent_options
+def run(task: str, **options: Any) -> None:
+    """Give the agent one TASK, and print its answer."""
+    from turngraph.cli.chat import run_task
+
+    run_task(task, **options)
+
+
+@cli.command()
+@click.option("--report", type=_FILE, help="Also write the run's report page to this file.")
+def demo(report: Path | None) -> None:
+    """Watch a scripted model drive the real graph. Needs no key or network."""
+    from turngraph.cli.demo import run_demo
+
+    run_demo(report)
+
+
+@cli.command()
+@_setting_options
+@_tools_option
+def prompt(**options: Any) -> None:
+    """Print the system prompt that this folder would get, block by block."""
+    from turngraph.cli.inspect import show_prompt
+
+    show_prompt(**options)
+
+
+@cli.command()
+@click.option("--delete", multiple=True, metavar="THREAD", help="Delete this thread with its stored results.")
+@_database_option
+def threads(delete: tuple[str, ...], database: Path | None) -> None:
+    """List the saved threads, or delete some."""
+    from turngraph.cli.inspect import manage_threads
+
+    manage_threads(delete, database)
+
+
+@cli.command()
+@click.argument("thread")
+@click.option("--output", "-o", type=_FILE, help="The page to write.  [default: THREAD.html]")
+@_database_option
+def report(thread: str, output: Path | None, database: Path | None) -> None:
+    """Write one self-contained page on where THREAD's tokens went."""
+    from turngraph.cli.inspect import write_report
+
+    write_report(thread, output, database)
+
+
+@cli.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--output", "-o", type=_FILE, help="The page to write.  [default: FILE's name with .html, in this folder]")
+@_setting_options
+def replay(file: Path, output: Path | None, **options: Any) -> None:
+    """Show what a recorded conversation would cost and drop. Needs no key.
+
+    FILE holds OpenAI messages as JSON or JSON Lines, LangChain messages, or a Claude Code log.
+    Summaries are model-free unless --model is given.
+    """
+    from turngraph.cli.inspect import replay_file
+
+    replay_file(file, output, **options)
+
+
+def main() -> None:
+    logging.getLogger("turngraph").addHandler(logging.NullHandler())  # warnings are shown as events
+    try:
+        sys.exit(cli(standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        sys.exit(INTERRUPTED)
+    except (TurngraphError, OSError) as error:
+        _fail(str(error), 1)
+
+
+def _fail(message: str, code: int) -> None:
+    click.echo(f"turngraph: {' '.join(message.split())}", err=True)
+    sys.exit(code)

@@ -1,0 +1,41 @@
+"""From command-line options to settings, tools and a database."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from turngraph.errors import SettingsError
+from turngraph.settings import Settings
+from turngraph.storage.checkpointer import SqliteCheckpointer
+
+THREADS_FILE = "threads.db"
+
+
+def settings_from(assignments: Sequence[str] = (), **flags: Any) -> Settings:
+    values = {name: value for name, value in flags.items() if value is not None}
+    for assignment in assignments:
+        name, has_value, text = assignment.partition("=")
+        if not has_value:
+            raise SettingsError(f"--set takes NAME=VALUE, not {assignment!r}")
+        try:
+            values[name.strip()] = json.loads(text) if text.startswith("{") else text
+        except ValueError as error:
+            raise SettingsError(f"--set {name}: the value is not valid JSON: {error}") from None
+    settings = Settings(**values)
+    if settings.cwd and not settings.cwd.is_dir():
+        raise SettingsError(f"cwd: {settings.cwd} is not a folder")
+    return settings.changed({"cwd": settings.cwd or Path.cwd(), "platform": settings.platform or "cli"})
+
+
+def builtin_tools(chosen: str | None, settings: Settings) -> list[Any]:
+    """The skill tools cost tokens on every call, so by default they wait until there is a folder of skills."""
+    if chosen is not None:
+        return [name.strip() for name in chosen.split(",") if name.strip()]
+    has_memory = settings.memory_enabled or settings.user_profile_enabled
+    has_skills = settings.skill_dirs or (settings.home / "skills").is_dir()
+    return ["read_file", "terminal", *["memory"] * has_memory, *["skills"] * bool(has_skills)]
+
+
+def open_threads(database: Path | None, settings: Settings) -> SqliteCheckpointer:
+    return SqliteCheckpointer(database or settings.home / THREADS_FILE)

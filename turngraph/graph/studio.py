@@ -1,0 +1,35 @@
+"""The graphs that `langgraph.json` names. The server brings its own checkpointer and store."""
+
+from pathlib import Path
+
+from langchain_core.messages import AIMessage
+from langgraph.graph import END, START, MessagesState, StateGraph
+
+from turngraph.graph.create import create_context_agent
+from turngraph.graph.demo import demo_model, demo_options
+from turngraph.graph.embedding import add_context_agent
+from turngraph.settings import Settings
+from turngraph.state.schema import RunContext
+
+DEFAULT_MODEL = "gpt-4o-mini"
+
+_settings = Settings()
+agent = create_context_agent(
+    _settings.model or DEFAULT_MODEL,
+    builtin_tools=["terminal", "read_file", "memory", "skills"],
+    settings=_settings.changed({"cwd": _settings.cwd or Path.cwd()}),
+    name="agent",
+)
+
+demo = create_context_agent(demo_model(), name="demo", **demo_options())
+
+
+def sign_off(state: MessagesState) -> MessagesState:
+    return {"messages": [AIMessage(f"The parent graph now holds {len(state['messages'])} messages.")]}
+
+
+_builder = StateGraph(MessagesState, context_schema=RunContext)
+add_context_agent(_builder, "researcher", demo_model(), **demo_options())
+_builder.add_node(sign_off)
+_builder.add_edge(START, "researcher").add_edge("researcher", "sign_off").add_edge("sign_off", END)
+parent = _builder.compile(name="parent")

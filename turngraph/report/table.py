@@ -1,0 +1,64 @@
+"""The report as tables for a terminal."""
+
+import io
+import re
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+if TYPE_CHECKING:
+    from turngraph.report.data import ContextReport
+
+SHOWN_ROWS = 12
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Text from a model or a tool must not move the cursor, or hide part of a command that awaits approval."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """A column whose name starts with `>` holds numbers."""
+    made = Table(title=Text(printable(title), "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, min_width=60)
+    for column in columns:
+        made.add_column(column.lstrip(">"), justify="right" if column.startswith(">") else "left", overflow="fold")
+    for row in rows:
+        made.add_row(*(Text(f"{cell:,.0f}" if isinstance(cell, int | float) else printable(str(cell))) for cell in row))
+    return made
+
+
+def headline(report: "ContextReport") -> str:
+    return (
+        f"{report.tokens:,} tokens in view; threshold {report.threshold:,}, window {report.window:,}. "
+        f"{len(report.steps):,} steps, {report.cache_hit_rate:.0%} cached. "
+        f"Cost {report.cost:,.0f} in uncached prompt tokens, against {report.cost_without_cache:,.0f} with no cache."
+    )
+
+
+def tables_of(report: "ContextReport") -> RenderableType:
+    if not report.parts or not report.steps:
+        return Text(printable(f"Thread {report.thread_id} has made no request yet."))
+    parts = ((p.group, p.name, p.tokens, f"{p.tokens / max(report.threshold, 1):.1%}") for p in report.parts)
+    steps = ((s.number, s.prompt_tokens, s.cached_tokens, s.cost, s.miss or "") for s in report.steps[-SHOWN_ROWS:])
+    compactions = [
+        (c.after_step, c.trigger, c.tokens_before, c.tokens_after, len(c.removed), len(c.shortened), c.note or ", ".join(c.stages))
+        for c in report.compactions[-SHOWN_ROWS:]
+    ]
+    columns = (">after step", "trigger", ">before", ">after", ">removed", ">shortened", "how")
+    return Group(
+        table(f"Context of thread {report.thread_id}", ("where", "what", ">tokens", ">of threshold"), parts),
+        table("Latest steps", (">step", ">prompt", ">cached", ">cost", "cache miss"), steps),
+        *([table("Latest compactions", columns, compactions)] if compactions else []),
+        Text(headline(report)),
+    )
+
+
+def plain_text(renderable: RenderableType) -> str:
+    buffer = io.StringIO()
+    Console(file=buffer, width=100, force_jupyter=False, color_system=None).print(renderable)
+    return buffer.getvalue()
