@@ -104,9 +104,9 @@ class Settings(BaseSettings):
     """Opening messages that stay in view through the first summary."""
     protect_last_n: NonNegativeInt = 20
     """Recent messages that stay in view whatever the tail budget; counted as at least 3 and at most 8."""
-    tail_share: Share = 0.2
+    tail_share: Share = 0.06
     """The share of the threshold kept as recent messages, untouched."""
-    working_set_share: Annotated[float, Field(ge=0, le=0.5)] = 0.15
+    working_set_share: Annotated[float, Field(ge=0, le=0.5)] = 0.2
     """The share of the threshold kept as the newest text of the files being worked on."""
     model_summaries: bool = True
     """Ask a model to summarise what leaves the view. Off, the handoff is written by code alone."""

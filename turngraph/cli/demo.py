@@ -36,6 +36,8 @@ def run_demo(page: Path | None) -> None:
     console.print()
     console.print(report)
     largest = max(step.prompt_tokens for step in report.steps)
-    console.print(f"The transcript kept all {count_messages(transcript):,} tokens; the largest request had {largest:,}.")
+    console.print(
+        f"The transcript kept all {count_messages(transcript):,} tokens; the largest request had {largest:,}."
+    )
     if page:
         write_page(page, report.to_html())

@@ -77,7 +77,9 @@ class Display:
         if kind == "step":
             self.status = status_line(event)
             if self.is_demo:
-                self.note(f"step {event['step'] + 1}: {self.status}" + (f" · miss: {event['miss']}" if event["miss"] else ""))
+                self.note(
+                    f"step {event['step'] + 1}: {self.status}" + (f" · miss: {event['miss']}" if event["miss"] else "")
+                )
         elif kind == "compaction":
             self.note(compaction_line(event), "magenta")
         elif kind == "step_budget":

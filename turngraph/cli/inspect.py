@@ -49,7 +49,9 @@ def show_prompt(tools: str | None, **options: Any) -> None:
         if block.text:
             click.echo(printable(block.text) + "\n")
     total, assumed = sum(count_text(block.text) for block in blocks), "" if window else " (assumed)"
-    click.echo(f"\n{total:,} tokens, and {turn.offer.tokens:,} of tool schemas, for a window of {turn.limits.window:,}{assumed}.")
+    click.echo(
+        f"\n{total:,} tokens, and {turn.offer.tokens:,} of tool schemas, for a window of {turn.limits.window:,}{assumed}."
+    )
     for notice in builder.warnings:
         click.secho(printable(notice_text(notice)), err=True, fg="yellow")
 
@@ -77,7 +79,9 @@ def manage_threads(delete: Sequence[str], database: Path | None) -> None:
             click.echo(printable(f"Deleted {thread}."))
         if not delete:
             columns = ("thread", "last used", ">messages", "first request")
-            Console().print(table("Threads", columns, [_row(agent, thread) for thread in known]) if known else "No threads.")
+            Console().print(
+                table("Threads", columns, [_row(agent, thread) for thread in known]) if known else "No threads."
+            )
 
 
 def _row(agent: ContextAgent, thread: str) -> tuple[str, str, int, str]:

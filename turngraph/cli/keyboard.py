@@ -44,7 +44,9 @@ class Keyboard:
         self._session, self._stack = session, ExitStack()
         self._question = ""
         self._answer: asyncio.Future[str] | None = None
-        self._prompt: PromptSession[str] = PromptSession(self._message, bottom_toolbar=self._status, erase_when_done=True)
+        self._prompt: PromptSession[str] = PromptSession(
+            self._message, bottom_toolbar=self._status, erase_when_done=True
+        )
 
     def __enter__(self) -> Self:
         self._stack.enter_context(patch_stdout(raw=True))

@@ -29,12 +29,17 @@ _setting_options = _options(
     click.option("--base-url", help="An OpenAI-compatible endpoint. Also OPENAI_BASE_URL."),
     click.option("--window", "context_window", type=int, help="The window in tokens."),
     click.option("--engine", "context_engine", help="compressor, masking, or an installed engine."),
-    click.option("--set", "assignments", multiple=True, metavar="NAME=VALUE", help="Any other setting. May be repeated."),
+    click.option(
+        "--set", "assignments", multiple=True, metavar="NAME=VALUE", help="Any other setting. May be repeated."
+    ),
 )
 _tools_option = click.option(
-    "--tools", help="Built-in tools, between commas.  [default: read_file,terminal,memory; and skills if there is a skills folder]"
+    "--tools",
+    help="Built-in tools, between commas.  [default: read_file,terminal,memory; and skills if there is a skills folder]",
 )
-_database_option = click.option("--database", type=_FILE, help="The file of threads.  [default: threads.db in the home folder]")
+_database_option = click.option(
+    "--database", type=_FILE, help="The file of threads.  [default: threads.db in the home folder]"
+)
 _agent_options = _options(
     _setting_options,
     _tools_option,
@@ -111,7 +116,9 @@ def report(thread: str, output: Path | None, database: Path | None) -> None:
 
 @cli.command()
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--output", "-o", type=_FILE, help="The page to write.  [default: FILE's name with .html, in this folder]")
+@click.option(
+    "--output", "-o", type=_FILE, help="The page to write.  [default: FILE's name with .html, in this folder]"
+)
 @_setting_options
 def replay(file: Path, output: Path | None, **options: Any) -> None:
     """Show what a recorded conversation would cost and drop. Needs no key.

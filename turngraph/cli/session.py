@@ -85,6 +85,10 @@ async def open_session(
     with open_threads(database, settings) as saver:
         async with mcp_tools(settings, lambda problem: display.note(f"warning: {problem}", "yellow")) as deferred:
             agent = create_context_agent(
-                model, builtin_tools=builtin_tools(tools, settings), deferred_tools=deferred, settings=settings, checkpointer=saver
+                model,
+                builtin_tools=builtin_tools(tools, settings),
+                deferred_tools=deferred,
+                settings=settings,
+                checkpointer=saver,
             )
             yield Session(agent, model, thread or new_thread_id(), display)

@@ -36,6 +36,10 @@ class Action:
     edits: tuple[tuple[str, str], ...] = ()
     """(old text, new text)."""
 
+    @property
+    def is_on_file(self) -> bool:
+        return self.kind in ("read", "write", "edit")
+
 
 @dataclass(frozen=True)
 class Exchange:

@@ -7,15 +7,25 @@ from turngraph.compression.job import CompactionJob, CompactionPlan
 from turngraph.compression.planning import Budgets, Planner
 
 PRUNING_IS_ENOUGH = 0.5
-WORTH_A_SUMMARY = 0.05
-Q = dict(patience=1.0, enough=0.0, floor=0.4)
+"""Of the threshold."""
+WORTH_A_SUMMARY = 0.08
+"""Of the room for history: what a cut must save beyond pruning before a model is paid to summarise it."""
+EARLIEST, EARLIEST_IN_WINDOW = 2 / 3, 0.42
+"""Of the threshold, and of the window. Every compaction forgets something, which no saving on a nearly empty window is worth."""
+FIRST_FLOOR = 0.35
+"""Of the threshold: the size to expect after a compaction, until the thread has had one."""
+USUAL_SUMMARY_TOKENS = 1000
 
 
 class Compressor(ContextEngine):
+    """Resending history that a compaction would remove is a rent, paid at every step; the compaction has a price.
+
+    The two cost least together when each compaction comes as the rent paid since the last one reaches its price.
+    """
+
     summarizes = True
 
     def update_from_response(self, state: EngineState, pressure: Pressure) -> EngineState:
-        """Also keep count of what has been paid to resend history that a compaction would have removed."""
         state = super().update_from_response(state, pressure)
         if pressure.saved_from is not None:
             return {**state, "floor": pressure.tokens, "rent": 0}
@@ -23,26 +33,32 @@ class Compressor(ContextEngine):
         return {**state, "rent": state.get("rent", 0) + round(excess * pressure.settings.cached_price)}
 
     def should_compress(self, state: EngineState, pressure: Pressure) -> Decision:
-        """Compacting when the rent paid equals its price is the interval at which the two cost least together."""
-        decision = super().should_compress(state, pressure)
-        settings, rent = pressure.settings, state.get("rent", 0)
-        if not settings.early_compaction or pressure.tokens >= pressure.limits.threshold or state.get("ineffective"):
+        decision, settings, rent = super().should_compress(state, pressure), pressure.settings, state.get("rent", 0)
+        limits = pressure.limits
+        is_early = (
+            max(limits.threshold * EARLIEST, limits.window * EARLIEST_IN_WINDOW) <= pressure.tokens < limits.threshold
+        )
+        if not (is_early and settings.early_compaction) or state.get("ineffective"):
             return decision
-        price = _floor(state, pressure) * (1 - settings.cached_price) + pressure.tokens * settings.cached_price
-        price += 1000 * settings.output_price
-        if rent < price * Q["patience"]:
+        lost_cache = _floor(state, pressure) * (1 - settings.cached_price)
+        summary = pressure.tokens * settings.cached_price + USUAL_SUMMARY_TOKENS * settings.output_price
+        if rent < lost_cache + summary:
             return decision
         return Decision("early", f"resending old history has cost {rent:,} tokens, more than a compaction will")
 
     def compress(self, job: CompactionJob) -> CompactionPlan:
         planner = Planner(job, Budgets.of(job))
         pruned = planner.pruned()
-        cut = planner.cut()
-        if cut is None:
+        size = job.tokens(pruned.record)
+        is_automatic = job.trigger != "manual"
+        if is_automatic and job.trigger != "early" and size <= job.limits.threshold * PRUNING_IS_ENOUGH:
+            return pruned
+        if (cut := planner.cut()) is None:
+            return pruned
+        if is_automatic and size <= job.limits.threshold and size - job.tokens(cut.record) < job.room * WORTH_A_SUMMARY:
             return pruned
         return replace(cut, summarize=True)
 
 
 def _floor(state: EngineState, pressure: Pressure) -> int:
-    """The size to expect after a compaction."""
-    return int(state.get("floor") or pressure.limits.threshold * Q["floor"])
+    return int(state.get("floor") or pressure.limits.threshold * FIRST_FLOOR)

@@ -11,14 +11,8 @@ from turngraph.compression.text import TEXT
 from turngraph.state.memo import per_message
 from turngraph.state.messages import text_of
 
-REQUESTS, PINNED, SUMMARY, GAP, LEDGER, WORKING_SET = (
-    "requests",
-    "pinned",
-    "earlier-summary",
-    "gap",
-    "ledger",
-    "working-set",
-)
+REQUESTS, PINNED, SUMMARY, GAP = "requests", "pinned", "earlier-summary", "gap"
+LEDGER, WORKING_SET, SYMBOLS = "ledger", "working-set", "symbols"
 _UNTAGGED = {REQUESTS, PINNED, GAP}
 _REQUEST_EDGE = re.compile(r"^</?request>$", re.MULTILINE)
 
@@ -36,10 +30,13 @@ def tagged(tag: str, text: str, attributes: str = "") -> str:
     return f"<{tag}{attributes}>\n{text}\n</{tag}>"
 
 
+def sections_text(sections: Mapping[str, str]) -> str:
+    return "\n\n".join(text if name in _UNTAGGED else tagged(name, text) for name, text in sections.items() if text)
+
+
 def handoff_text(sections: Mapping[str, str]) -> str:
     """Without the markers, weak models take the summary for a new task, or say it back."""
-    parts = [text if name in _UNTAGGED else tagged(name, text) for name, text in sections.items() if text]
-    return "\n\n".join([TEXT["handoff_opening"], *parts, TEXT["handoff_closing"]])
+    return "\n\n".join([TEXT["handoff_opening"], sections_text(sections), TEXT["handoff_closing"]])
 
 
 def without_markers(text: str) -> str:

@@ -45,6 +45,7 @@ def make_fit(job: CompactionJob, target: int) -> CompactionPlan:
             full,
             tail=int(full.tail * share),
             working_set=0,
+            symbols=0,
             ledger=int(full.ledger * share),
             requests=int(full.requests * share**0.5),
             pinned=int(full.pinned * share**0.5),

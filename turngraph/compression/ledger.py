@@ -70,7 +70,7 @@ def _facts(exchange: Exchange, scan_result: bool) -> Iterator[tuple[str, str]]:
     action, call = exchange.action, exchange.action.call
     if action.kind == "shell":
         yield COMMANDS, action.target
-    elif action.kind in ("read", "write", "edit"):
+    elif action.is_on_file:
         yield READ if action.kind == "read" or exchange.failed else CHANGED, action.target
     elif call["name"] in _BRIDGES and isinstance(call["args"].get("name"), str) and not exchange.failed:
         yield TOOLS, call["args"]["name"]

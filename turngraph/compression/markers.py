@@ -20,7 +20,7 @@ _OPENER = r"(?:[<＜‹〈⟨\[]|&lt;|&#60;|\\u003c)[\W_]{0,8}"
 _FAKE_STEERING = re.compile(_OPENER + _loosely("user") + r"[\W_]{0,8}" + _loosely("interjection"), re.IGNORECASE)
 _FAKE_HANDOFF = re.compile(r"<(?=\s{0,8}/?\s{0,8}handoff\b)", re.IGNORECASE)
 _HANDOFF_TAG = re.compile(
-    r"<(?=\s{0,8}/?\s{0,8}(?:request|pinned|earlier-summary|ledger|working-set)\b)", re.IGNORECASE
+    r"<(?=\s{0,8}/?\s{0,8}(?:request|pinned|earlier-summary|ledger|working-set|symbols)\b)", re.IGNORECASE
 )
 
 

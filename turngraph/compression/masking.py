@@ -12,7 +12,7 @@ MASKING_IS_ENOUGH = 0.75
 class Masking(ContextEngine):
     def compress(self, job: CompactionJob) -> CompactionPlan:
         """When even the masked history nears the threshold, its middle gives way to the model-free handoff."""
-        planner = Planner(job, replace(Budgets.of(job), working_set=0))
+        planner = Planner(job, replace(Budgets.of(job), working_set=0, symbols=0))
         masked = planner.pruned()
         if job.tokens(masked.record) <= job.limits.threshold * MASKING_IS_ENOUGH:
             return masked

@@ -1,26 +1,34 @@
 """The two shapes of a compaction: pruning in place, and cutting the middle out behind a handoff."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+
+from langchain_core.messages import AnyMessage, ToolMessage
 
 from turngraph.compression import handoff
-from turngraph.compression.actions import Exchange, exchanges_in
-from turngraph.compression.boundaries import current_request, head_end, size_in_view, tail_start
+from turngraph.compression.actions import exchanges_in
+from turngraph.compression.boundaries import current_request, head_end, tail_start
+from turngraph.compression.file_text import lines_shown
 from turngraph.compression.job import CompactionJob, CompactionPlan
 from turngraph.compression.ledger import ledger_of
 from turngraph.compression.markers import defused_for_handoff
 from turngraph.compression.pruning import Pruning
 from turngraph.compression.quoting import quote_pinned, quote_requests
+from turngraph.compression.symbols import symbol_index, topic_of
 from turngraph.compression.text import TEXT, abridge
-from turngraph.compression.view import opening_system, window_start
+from turngraph.compression.view import opening_system, view_of, window_start
 from turngraph.compression.working_set import working_set
-from turngraph.models.tokens import count_message
-from turngraph.state.messages import is_pinned, point_at
+from turngraph.models.tokens import count_messages
+from turngraph.state.messages import calls_of, full_text, point_at, strings_in
 from turngraph.state.records import Compaction
 
 REQUESTS_SHARE = 0.12
 PINNED_SHARE = 0.25
-LEDGER_SHARE = 0.04
+LEDGER_SHARE = 0.025
+SYMBOLS_SHARE = 0.04
 HEAD_SHARE = 0.1
+TOPIC_MESSAGES = 16
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,7 @@ class Budgets:
 
     tail: int
     working_set: int
+    symbols: int
     ledger: int
     requests: int
     pinned: int
@@ -39,16 +48,16 @@ class Budgets:
 
     @classmethod
     def of(cls, job: CompactionJob) -> "Budgets":
-        shares = (
-            job.settings.tail_share,
-            job.settings.working_set_share,
-            LEDGER_SHARE,
-            REQUESTS_SHARE,
-            PINNED_SHARE,
-            HEAD_SHARE,
+        room, settings = job.room, job.settings
+        return cls(
+            tail=int(room * settings.tail_share),
+            working_set=int(room * settings.working_set_share),
+            symbols=int(room * SYMBOLS_SHARE),
+            ledger=int(room * LEDGER_SHARE),
+            requests=int(room * REQUESTS_SHARE),
+            pinned=int(room * PINNED_SHARE),
+            head=int(room * HEAD_SHARE),
         )
-        tail, files, ledger, requests, pinned, head = (int(job.room * share) for share in shares)
-        return cls(tail, files, ledger, requests, pinned, head)
 
 
 class Planner:
@@ -56,89 +65,96 @@ class Planner:
 
     def __init__(self, job: CompactionJob, budgets: Budgets) -> None:
         self.job, self.budgets, self.transcript = job, budgets, job.transcript
+        self.start = window_start(job.transcript, job.record)
         self.tail = tail_start(job, budgets.tail, budgets.tail_floor)
         self.pruning = Pruning(job).all_passes(self.tail, budgets.tail)
         self.exchanges = list(exchanges_in(job.transcript))
-        self.files = self._working_set() if budgets.working_set else []
 
     def pruned(self) -> CompactionPlan:
-        """No message leaves the view."""
+        """No message leaves the view. The notes follow the last pruned result, so what is before it stays cached."""
         record = self.job.record.copy()
-        start = window_start(self.transcript, record)
         if "handoff" in record:
-            record["handoff"] = {**record["handoff"], handoff.WORKING_SET: self._files_before(start)}
-        return self._finished(record, start, self.pruning.stages)
+            record["handoff"] = {**record["handoff"], handoff.WORKING_SET: "", handoff.SYMBOLS: ""}
+        record = self.pruning.applied_to(record)
+        notes = self._notes(record)
+        pruned = [
+            e
+            for e in self.pruning.exchanges
+            if e.result_index >= self.start and not self.pruning.shows_whole(e.result_index)
+        ]
+        if pruned and (text := handoff.sections_text(notes)):
+            host = pruned[-1].result
+            record["replacements"][host.id or ""] = {**record["replacements"][host.id or ""], "notes": text}
+        elif "handoff" in record:
+            record["handoff"] |= notes
+        return CompactionPlan(record, list(self.pruning.stages))
 
     def cut(self) -> CompactionPlan | None:
         """The middle leaves the view. None when there is no middle."""
-        first = window_start(self.transcript, self.job.record)
-        head = self._head(first)
-        current = [index for index in current_request(self.transcript) if index < self.tail and index not in head]
-        if not set(range(first, self.tail)) - {*head, *current} and not self.job.record.get("head"):
-            return None
-        return self.cut_at(self.tail, head)
+        head = self._head()
+        stays = {*head, *current_request(self.transcript)}
+        has_middle = any(index not in stays for index in range(self.start, self.tail))
+        return self.cut_at(self.tail, head) if has_middle else None
 
-    def cut_at(self, anchor: int, head: range = range(0)) -> CompactionPlan:
+    def cut_at(self, anchor: int, head: Sequence[int] = ()) -> CompactionPlan:
         transcript, budgets = self.transcript, self.budgets
         carried = [index for index in current_request(transcript) if index < anchor and index not in head]
-        kept = {*head, *carried}
-        gone = [transcript[i] for i in range(len(opening_system(transcript)), anchor) if i not in kept]
+        stays = {*head, *carried}
+        gone = [transcript[i] for i in range(len(opening_system(transcript)), anchor) if i not in stays]
         summary = self.job.record.get("handoff", {}).get(handoff.SUMMARY) or _imported_summary(gone)
+        if budgets.summary is not None:
+            summary = abridge(summary, budgets.summary) if budgets.summary else ""
+        finished = [exchange for exchange in self.exchanges if exchange.result_index < anchor]
         # Sections that only grow come first, so that a provider's cache outlasts the rewrite of the rest.
         sections = {
             handoff.REQUESTS: quote_requests(gone, budgets.requests),
             handoff.PINNED: quote_pinned(gone, budgets.pinned),
-            handoff.SUMMARY: summary
-            if budgets.summary is None
-            else abridge(summary, budgets.summary) * bool(budgets.summary),
+            handoff.SUMMARY: summary,
             handoff.GAP: TEXT["no_summary"],
-            handoff.LEDGER: ledger_of(
-                [e for e in self.exchanges if e.result_index < anchor], budgets.ledger, self.job.redact
-            ),
-            handoff.WORKING_SET: self._files_before(anchor),
+            handoff.LEDGER: ledger_of(finished, budgets.ledger, self.job.redact),
         }
-        record = Compaction(
-            head=[point_at(transcript, index) for index in head],
-            handoff=sections,
-            carried=[point_at(transcript, index) for index in carried],
-            anchor=point_at(transcript, anchor),
+        record = self.pruning.applied_to(
+            Compaction(
+                head=[point_at(transcript, index) for index in head],
+                handoff=sections,
+                carried=[point_at(transcript, index) for index in carried],
+                anchor=point_at(transcript, anchor),
+            )
         )
-        return self._finished(record, anchor, [*self.pruning.stages, "handoff"])
+        record["handoff"] |= self._notes({**record, "handoff": {**sections, handoff.SUMMARY: ""}})
+        return CompactionPlan(record, [*self.pruning.stages, "handoff"])
 
-    def _head(self, first: int) -> range:
+    def _head(self) -> range:
         """A head is protected only while it is small, and only if it leaves something to cut."""
-        head = range(first, head_end(self.job))
-        size = sum(count_message(self.transcript[i]) for i in head if self.pruning.shows_whole(i))
-        return head if head.stop < self.tail and size <= self.budgets.head else range(first, first)
+        head = range(self.start, head_end(self.job))
+        size = count_messages(self.transcript[index] for index in head if self.pruning.shows_whole(index))
+        return head if head.stop < self.tail and size <= self.budgets.head else range(0)
 
-    def _working_set(self) -> list[tuple[Exchange, str]]:
-        whole = (self.transcript[i] for i in range(self.tail, len(self.transcript)) if self.pruning.shows_whole(i))
-        return working_set(self.exchanges, lines_in(whole), self.budgets.working_set, self.job.redact)
+    def _notes(self, record: Compaction) -> dict[str, str]:
+        """What is still wanted from hidden output, and is not in the view that `record` gives."""
+        in_view = (
+            "\n".join([self._files, *map(full_text, view_of(self.transcript, record))]) if self.budgets.symbols else ""
+        )
+        symbols = symbol_index(self.transcript, self.exchanges, in_view, self.budgets.symbols, self.job.redact)
+        return {
+            handoff.WORKING_SET: self._files and f"{TEXT['working_set_note']}\n{self._files}",
+            handoff.SYMBOLS: symbols and f"{TEXT['symbols_note']}\n{defused_for_handoff(self.job.redact(symbols))}",
+        }
 
-    def _in_place(self, exchange: Exchange, start: int) -> bool:
-        return False
-
-    def _files_before(self, start: int) -> str:
-        files = [f"== {defused_for_handoff(exchange.action.target)}\n{text}" for exchange, text in self.files]
-        return "\n".join([TEXT["working_set_note"], *files]) if files else ""
-
-    def _finished(self, record: Compaction, start: int, stages: list[str]) -> CompactionPlan:
-        return CompactionPlan(self.pruning.applied_to(record), stages)
-
-
-def lines_in(messages):
-    from turngraph.compression.working_set import _numbered_lines
-    from turngraph.state.messages import calls_of, strings_in
-
-    out = set()
-    for m in messages:
-        out.update(t.strip() for _, t in _numbered_lines(m))
-        for c in calls_of(m):
-            for s in strings_in(c["args"]):
-                out.update(t.strip() for t in s.split("\n"))
-    return out
+    @cached_property
+    def _files(self) -> str:
+        transcript = self.transcript
+        whole = [transcript[index] for index in range(self.tail, len(transcript)) if self.pruning.shows_whole(index)]
+        written = strings_in([call["args"] for message in whole for call in calls_of(message)])
+        lines = [*(line for message in whole for line in lines_shown(message)), *"\n".join(written).split("\n")]
+        spoken = [message for message in transcript[-TOPIC_MESSAGES:] if not isinstance(message, ToolMessage)]
+        topic = topic_of([*(transcript[index] for index in current_request(transcript)), *spoken])
+        text = working_set(
+            self.exchanges, set(map(str.strip, lines)), topic, self.budgets.working_set, self.job.limits.window
+        )
+        return defused_for_handoff(self.job.redact(text))
 
 
-def _imported_summary(messages: list) -> str:
+def _imported_summary(messages: Sequence[AnyMessage]) -> str:
     found = [imported.summary for message in messages if (imported := handoff.split_handoff(message))]
     return defused_for_handoff(found[-1]) if found else ""

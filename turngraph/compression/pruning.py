@@ -27,6 +27,8 @@ class Pruning:
         self.replacements: dict[int, Replacement] = {
             index: kept.copy() for index in self.in_view if (kept := replacement_for(job.transcript[index], job.record))
         }
+        for replacement in self.replacements.values():
+            replacement.pop("notes", None)
         head = len(job.record.get("head", ()))
         self.exchanges = [
             *(exchanges_in(job.transcript, self.in_view[0], self.in_view[head - 1] + 1) if head else ()),
@@ -54,9 +56,7 @@ class Pruning:
     def digest(self, exchanges: Iterable[Exchange], note: str = "", stage: str = "digest") -> None:
         for exchange in exchanges:
             index, text, has_media = exchange.result_index, text_of(exchange.result), bool(media_of(exchange.result))
-            if self._is_replaced(index):  # down to its first line, without text that an earlier compaction kept
-                self.replace(index, stage, text=self.replacements[index]["text"].partition("\n")[0])
-            elif len(text) > WORTH_A_DIGEST or has_media:
+            if not self._is_replaced(index) and (len(text) > WORTH_A_DIGEST or has_media):
                 line = digest_of(exchange, self.job.digesters, self.job.redact) + note
                 if has_media or len(line) < len(text):
                     self.replace(index, stage, text=line, no_media=True)

@@ -38,6 +38,10 @@ def _content(message: AnyMessage, replacement: Replacement | None) -> str | list
     if replacement and "text" in replacement:
         media = [] if isinstance(content, str) or replacement.get("no_media") else list(filter(is_media, content))
         content = [replacement["text"], *media] if media else replacement["text"]
+    if replacement and "notes" in replacement:
+        content = (
+            f"{content}\n\n{replacement['notes']}" if isinstance(content, str) else [*content, replacement["notes"]]
+        )
     if isinstance(content, str):
         return clean(content) if content.strip() else ""
     blocks = []

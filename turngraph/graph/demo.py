@@ -39,7 +39,9 @@ def _next_reply(messages: list[AnyMessage]) -> AIMessage:
     position, tour = int(place[1]) + 1 if place else 0, _tour(text_of(last))
     if position < len(tour):
         name, arguments = tour[position]
-        return AIMessage("", tool_calls=[ToolCall(name=name, args=arguments, id=f"demo-{position}-{uuid.uuid4().hex[:6]}")])
+        return AIMessage(
+            "", tool_calls=[ToolCall(name=name, args=arguments, id=f"demo-{position}-{uuid.uuid4().hex[:6]}")]
+        )
     found = next((line for line in text_of(last).splitlines() if "Heaps are" in line), text_of(last)[:200])
     return AIMessage(f'(Scripted answer.) recall found this in heapq.py: "{found.split(chr(9))[-1].strip()}"')
 
@@ -66,4 +68,8 @@ def demo_options() -> AgentOptions:
             "download_vocabulary": False,
         }
     )
-    return {"builtin_tools": ["terminal", "read_file"], "summary_model": ScriptedModel(script=_summary), "settings": settings}
+    return {
+        "builtin_tools": ["terminal", "read_file"],
+        "summary_model": ScriptedModel(script=_summary),
+        "settings": settings,
+    }

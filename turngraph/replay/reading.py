@@ -153,4 +153,8 @@ def _call(call: Any) -> ToolCall:
         raise InputError("a tool call has no name")
     raw = function.get("arguments", function.get("args", function.get("input")))
     arguments = parse_arguments(raw)
-    return ToolCall(name=function["name"], args={MALFORMED: str(raw)} if arguments is None else arguments, id=str(call.get("id") or ""))
+    return ToolCall(
+        name=function["name"],
+        args={MALFORMED: str(raw)} if arguments is None else arguments,
+        id=str(call.get("id") or ""),
+    )

@@ -73,7 +73,9 @@ def script_of(recording: Sequence[AnyMessage]) -> Script:
         elif isinstance(message, ToolMessage):
             if ids := waiting.get(message.tool_call_id):
                 placeholder = script.results[ids.pop(0)]
-                script.results[placeholder.tool_call_id] = placeholder.model_copy(update={"content": message.content, "status": message.status})
+                script.results[placeholder.tool_call_id] = placeholder.model_copy(
+                    update={"content": message.content, "status": message.status}
+                )
         elif not isinstance(message, SystemMessage):
             script.add_request(message)
     script.end_turn()

@@ -138,7 +138,9 @@ def notice_text(event: Mapping[str, Any]) -> str:
     return f"spill: {event['chars']:,} characters from {event['tool']}{kept} ({event['reason']})"
 
 
-def _parts(state: Mapping[str, Any], transcript: Sequence[AnyMessage], record: Compaction, meter: Meter) -> Iterator[Part]:
+def _parts(
+    state: Mapping[str, Any], transcript: Sequence[AnyMessage], record: Compaction, meter: Meter
+) -> Iterator[Part]:
     for block in (state.get("cached_prompt") or {}).get("blocks", ()):
         yield Part(f"prompt, {block['tier']}", block["name"], block["tokens"])
     if system := opening_system(transcript):
@@ -168,7 +170,9 @@ def _compaction(
 ) -> CompactionReport:
     def described(ids: list[str]) -> list[Removed]:
         return [
-            Removed(m.name or m.type, count_message(m), one_line(redact(full_text(m)[: _PREVIEW_CHARS * 8]), _PREVIEW_CHARS))
+            Removed(
+                m.name or m.type, count_message(m), one_line(redact(full_text(m)[: _PREVIEW_CHARS * 8]), _PREVIEW_CHARS)
+            )
             for m in filter(None, map(by_id.get, ids))
         ]
 

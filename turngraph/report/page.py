@@ -40,7 +40,9 @@ class Chart:
 
     @property
     def step_ticks(self) -> list[int]:
-        return [step for step in range(self.first, self.last + 1) if step % _round_interval(self.last - self.first) == 0]
+        return [
+            step for step in range(self.first, self.last + 1) if step % _round_interval(self.last - self.first) == 0
+        ]
 
 
 def _round_interval(span: float) -> int:

@@ -24,7 +24,9 @@ def printable(text: str) -> str:
 
 def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     """A column whose name starts with `>` holds numbers."""
-    made = Table(title=Text(printable(title), "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, min_width=60)
+    made = Table(
+        title=Text(printable(title), "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, min_width=60
+    )
     for column in columns:
         made.add_column(column.lstrip(">"), justify="right" if column.startswith(">") else "left", overflow="fold")
     for row in rows:
@@ -46,7 +48,15 @@ def tables_of(report: "ContextReport") -> RenderableType:
     parts = ((p.group, p.name, p.tokens, f"{p.tokens / max(report.threshold, 1):.1%}") for p in report.parts)
     steps = ((s.number, s.prompt_tokens, s.cached_tokens, s.cost, s.miss or "") for s in report.steps[-SHOWN_ROWS:])
     compactions = [
-        (c.after_step, c.trigger, c.tokens_before, c.tokens_after, len(c.removed), len(c.shortened), c.note or ", ".join(c.stages))
+        (
+            c.after_step,
+            c.trigger,
+            c.tokens_before,
+            c.tokens_after,
+            len(c.removed),
+            len(c.shortened),
+            c.note or ", ".join(c.stages),
+        )
         for c in report.compactions[-SHOWN_ROWS:]
     ]
     columns = (">after step", "trigger", ">before", ">after", ">removed", ">shortened", "how")

@@ -43,6 +43,8 @@ class Replacement(TypedDict):
     text: NotRequired[str]
     argument_chars: NotRequired[int]
     no_media: NotRequired[bool]
+    notes: NotRequired[str]
+    """Shown after the message: what is still wanted from the pruned results up to here."""
 
 
 class Compaction(TypedDict, total=False):

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib.util import find_spec

@@ -1,0 +1,110 @@
+"""What is known of each file's text, from replaying its reads, writes and edits in order."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from langchain_core.messages import AnyMessage
+
+from turngraph.compression.actions import Exchange
+from turngraph.state.memo import per_message
+from turngraph.state.messages import spill_of, text_of
+
+DISTINCT_CHARS = 12
+"""A shorter line, such as a closing brace, says nothing about where in a file it is."""
+EDIT_WEIGHT = 3.0
+NEAR_AN_EDIT = 25
+"""Lines. The next edit tends to fall this close to the last."""
+HALF_WEIGHT_LINES = 150
+"""A narrow read says that those very lines matter; a read of thousands says little about any one."""
+
+_GUTTER = re.compile(r" {0,8}\d{1,7}(?:\t|→|\| ?|$)")
+_RANGE_ARGUMENT = re.compile(r"offset|limit|range|line|start|head|tail", re.IGNORECASE)
+_MAX_GAP_LINES = 8
+
+
+@dataclass(slots=True)
+class Line:
+    text: str
+    seen: int
+    """The position of the call that last showed it, or edited near it."""
+    weight: float
+    follows_gap: bool = False
+
+
+@dataclass
+class KnownFile:
+    lines: list[Line] = field(default_factory=list)
+    touches: list[int] = field(default_factory=list)
+
+    def read(self, texts: Sequence[str], when: int, is_partial: bool) -> None:
+        distinct = distinct_lines(texts)
+        known = {line.text: line.weight for line in self.lines if line.text in distinct}
+        weight = HALF_WEIGHT_LINES / (HALF_WEIGHT_LINES + len(texts))
+        fresh = [Line(text, when, max(weight, known.get(text, 0))) for text in texts]
+        self._splice(self._stretch_with(distinct) if is_partial else range(len(self.lines)), fresh)
+
+    def edit(self, old: str, new: str, when: int) -> None:
+        whole = "\n".join(line.text for line in self.lines)
+        at = whole.find(old) if old else -1
+        if at < 0:  # we never saw all of the old text, so whatever we hold of it is stale
+            span = self._stretch_with(distinct_lines(old.split("\n")))
+            fresh = [Line(text, when, EDIT_WEIGHT) for text in new.split("\n")]
+            self._splice(span, fresh)
+        else:
+            span = range(whole.count("\n", 0, at), whole.count("\n", 0, at + len(old)) + 1)
+            before, after = whole[:at].rpartition("\n")[2], whole[at + len(old) :].partition("\n")[0]
+            fresh = [Line(text, when, EDIT_WEIGHT) for text in (before + new + after).split("\n")]
+            fresh[0].follows_gap = self.lines[span.start].follows_gap
+            self.lines[span.start : span.stop] = fresh
+        for line in self.lines[max(span.start - NEAR_AN_EDIT, 0) : span.start + len(fresh) + NEAR_AN_EDIT]:
+            line.seen, line.weight = when, max(line.weight, 1)
+
+    def _splice(self, span: range, fresh: list[Line]) -> None:
+        """Put in lines whose neighbours in the file are not known."""
+        for line in (*fresh[:1], *self.lines[span.stop : span.stop + 1]):
+            line.follows_gap = True
+        self.lines[span.start : span.stop] = fresh
+
+    def _stretch_with(self, texts: Collection[str]) -> range:
+        """The stretch of known lines that holds the most of `texts`; the empty end of the file if none does."""
+        best, start, last, hits, most = range(len(self.lines), len(self.lines)), 0, 0, 0, min(len(texts), 2) - 1
+        for index, line in enumerate(self.lines):
+            if line.text in texts:
+                if not hits or index - last > _MAX_GAP_LINES:
+                    start, hits = index, 0
+                last, hits = index, hits + 1
+                if hits > most:
+                    best, most = range(start, index + 1), hits
+        return best
+
+
+def distinct_lines(texts: Sequence[str]) -> set[str]:
+    return {text for text in texts if len(text.strip()) >= DISTINCT_CHARS}
+
+
+@per_message
+def lines_shown(result: AnyMessage) -> list[str]:
+    """Line numbers cost tokens and go stale with the first edit, so a gutter of them is taken off."""
+    lines = text_of(result).split("\n")
+    numbered = [line[gutter.end() :] for line in lines if (gutter := _GUTTER.match(line))]
+    return numbered if len(numbered) * 2 > len(lines) else lines
+
+
+def known_files(exchanges: Sequence[Exchange]) -> dict[str, KnownFile]:
+    files: dict[str, KnownFile] = {}
+    for when, exchange in enumerate(exchanges):
+        action = exchange.action
+        if not action.is_on_file or exchange.failed:
+            continue
+        file = files.setdefault(action.target, KnownFile())
+        file.touches.append(when)
+        if action.kind == "read" and not spill_of(exchange.result):
+            file.read(lines_shown(exchange.result), when, any(map(_RANGE_ARGUMENT.search, action.call["args"])))
+        elif action.kind == "write":
+            file.lines = [Line(text, when, 1) for text in action.content.split("\n")]
+        elif action.kind == "edit" and not action.edits:  # changed in a way that cannot be followed
+            file.lines = []
+        for old, new in action.edits:
+            file.edit(old, new, when)
+    return files

@@ -1,0 +1,91 @@
+"""An index of the paths and symbols that have left the view, by the file or output that showed them.
+
+A model cannot guess a name, and cannot `recall` one that it does not know to ask for. With the index it can
+spell the name, and knows which file or ref to open for the rest.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from langchain_core.messages import AnyMessage, ToolMessage
+
+from turngraph.compression.actions import Exchange
+from turngraph.compression.redaction import Redactor
+from turngraph.models.tokens import count_text
+from turngraph.state.memo import per_message
+from turngraph.state.messages import calls_of, ref_of, strings_in, text_of
+
+LOOKBACK = 800
+"""Messages."""
+HALF_SCORE_AGE = 60
+USED_WEIGHT = 3.0
+"""A name that the agent or the user wrote is likelier to come back than one that a tool merely showed."""
+CHANGED_FILE_WEIGHT = 2.0
+
+_SCANNED_CHARS = 120_000
+_TOKEN = re.compile(r"[~/]{0,2}\w[\w./-]{3,200}\w", re.ASCII)
+_IDENTIFIER = re.compile(r"\w{5,}", re.ASCII)
+_UNGUESSABLE = re.compile(r"[a-z][A-Z]|[A-Za-z][_./]\w|[A-Za-z]\d|\d[A-Za-z]")
+_ROLES = {"human": "user", "ai": "assistant"}
+
+
+def identifiers_in(text: str) -> list[str]:
+    return _IDENTIFIER.findall(text)
+
+
+def _words_of(message: AnyMessage) -> str:
+    return "\n".join([text_of(message), *strings_in([call["args"] for call in calls_of(message)])])[:_SCANNED_CHARS]
+
+
+def _symbols_in(text: str) -> list[str]:
+    return [token for token in dict.fromkeys(_TOKEN.findall(text)) if _UNGUESSABLE.search(token)]
+
+
+@per_message
+def _by_redactor(message: AnyMessage) -> dict[Redactor, list[str]]:
+    return {}
+
+
+def _symbols_of(message: AnyMessage, redact: Redactor) -> list[str]:
+    """Redacted first: `password=hunter22` is a secret only while its two halves are together."""
+    known = _by_redactor(message)
+    if redact not in known:
+        known[redact] = _symbols_in(redact(_words_of(message)))
+    return known[redact]
+
+
+def topic_of(messages: Iterable[AnyMessage]) -> set[str]:
+    return {word for message in messages for word in identifiers_in(_words_of(message)) if _UNGUESSABLE.search(word)}
+
+
+def symbol_index(
+    transcript: Sequence[AnyMessage], exchanges: Sequence[Exchange], in_view: str, budget: int, redact: Redactor
+) -> str:
+    """Names compete for the budget by how often and how lately they came up, for their length."""
+    if not budget:
+        return ""
+    on_files = [exchange for exchange in exchanges[-LOOKBACK:] if exchange.action.is_on_file]
+    paths = {index: e.action.target for e in on_files for index in (e.call_index, e.result_index)}
+    changed = {exchange.action.target for exchange in on_files if exchange.action.kind != "read"}
+    scores: dict[str, float] = defaultdict(float)
+    sources: dict[str, int] = {}
+    for index in range(max(len(transcript) - LOOKBACK, 0), len(transcript)):
+        message, path = transcript[index], paths.get(index)
+        weight = (1 if isinstance(message, ToolMessage) else USED_WEIGHT) * (
+            CHANGED_FILE_WEIGHT if path in changed else 1
+        )
+        weight /= 1 + (len(transcript) - index) / HALF_SCORE_AGE
+        for symbol in _symbols_of(message, redact):
+            scores[symbol] += weight
+            if path or symbol not in sources:
+                sources[symbol] = index
+    groups: dict[str, list[str]] = {}
+    for symbol in sorted(scores.keys() - _TOKEN.findall(in_view), key=lambda s: (-scores[s] / (len(s) + 4) ** 0.7, s)):
+        message = transcript[sources[symbol]]
+        label = paths.get(sources[symbol]) or f"{message.name or _ROLES.get(message.type)}, ref {ref_of(message)}"
+        budget -= count_text(symbol) + 1 + (0 if label in groups else count_text(label) + 3)
+        if budget < 0:
+            break
+        groups.setdefault(label, []).append(symbol)
+    return "\n".join(f"- {label}: {', '.join(symbols)}" for label, symbols in groups.items())
