@@ -19,8 +19,9 @@ from turngraph.storage.checkpointer import SqliteCheckpointer
 def run_demo(page: Path | None) -> None:
     console, display = Console(markup=False, highlight=False), Display(is_demo=True)
     console.print(
-        f"A scripted model, not a real one, drives the real graph and tools over {LIBRARY} in a window of {WINDOW:,} tokens. "
-        f"It reports usage as a provider with a prefix cache would (token counter: {counter_name()}).\n\n> {REQUEST}\n"
+        f"A scripted model, not a real one, drives the real graph and tools over {LIBRARY} in a window of "
+        f"{WINDOW:,} tokens. It reports usage as a provider with a prefix cache would "
+        f"(token counter: {counter_name()}).\n\n> {REQUEST}\n"
     )
     with tempfile.TemporaryDirectory() as folder, SqliteCheckpointer(Path(folder, "demo.db")) as saver:
         options = demo_options()

@@ -28,7 +28,8 @@ def compaction_line(event: CompactionEvent) -> str:
         return f"not compacted: {event['note']}"
     return (
         f"compacted ({event['trigger']}): {event['tokens_before']:,} → {event['tokens_after']:,} tokens, "
-        f"{event['messages_before']} → {event['messages_after']} messages; {event['note'] or ', '.join(event['stages'])}"
+        f"{event['messages_before']} → {event['messages_after']} messages; "
+        f"{event['note'] or ', '.join(event['stages'])}"
     )
 
 

@@ -50,7 +50,8 @@ def show_prompt(tools: str | None, **options: Any) -> None:
             click.echo(printable(block.text) + "\n")
     total, assumed = sum(count_text(block.text) for block in blocks), "" if window else " (assumed)"
     click.echo(
-        f"\n{total:,} tokens, and {turn.offer.tokens:,} of tool schemas, for a window of {turn.limits.window:,}{assumed}."
+        f"\n{total:,} tokens, and {turn.offer.tokens:,} of tool schemas, "
+        f"for a window of {turn.limits.window:,}{assumed}."
     )
     for notice in builder.warnings:
         click.secho(printable(notice_text(notice)), err=True, fg="yellow")

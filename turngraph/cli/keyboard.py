@@ -28,7 +28,7 @@ async def read_line(question: str) -> str | None:
                 data += byte
         text = data.decode(errors="replace").strip() if data else None
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(lambda: line.done() or line.set_result(text))
+            loop.call_soon_threadsafe(lambda: None if line.done() else line.set_result(text))
 
     threading.Thread(target=read, daemon=True).start()
     answer = await line

@@ -35,7 +35,8 @@ _setting_options = _options(
 )
 _tools_option = click.option(
     "--tools",
-    help="Built-in tools, between commas.  [default: read_file,terminal,memory; and skills if there is a skills folder]",
+    help="Built-in tools, between commas.  "
+    "[default: read_file,terminal,memory; and skills if there is a skills folder]",
 )
 _database_option = click.option(
     "--database", type=_FILE, help="The file of threads.  [default: threads.db in the home folder]"

@@ -61,7 +61,7 @@ def head_end(job: CompactionJob) -> int:
 
 def current_request(transcript: Sequence[AnyMessage]) -> list[int]:
     """The index of the user message that opened this turn, then those of its steering messages."""
-    steering = []
+    steering: list[int] = []
     for index in reversed(range(len(transcript))):
         if is_request(transcript[index]):
             return [index, *reversed(steering)]

@@ -11,7 +11,7 @@ PRUNING_IS_ENOUGH = 0.5
 WORTH_A_SUMMARY = 0.08
 """Of the room for history: what a cut must save beyond pruning before a model is paid to summarise it."""
 EARLIEST, EARLIEST_IN_WINDOW = 2 / 3, 0.42
-"""Of the threshold, and of the window. Every compaction forgets something, which no saving on a nearly empty window is worth."""
+"""Of the threshold, and of the window. Every compaction forgets something, so none is made in a half-empty window."""
 FIRST_FLOOR = 0.35
 """Of the threshold: the size to expect after a compaction, until the thread has had one."""
 USUAL_SUMMARY_TOKENS = 1000

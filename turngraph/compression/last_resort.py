@@ -83,11 +83,7 @@ def _abridge(pruning: Pruning, indexes: list[int], budget: int) -> None:
 def without_media(job: CompactionJob) -> CompactionPlan | None:
     """For a request refused for its bytes: all media but the newest go first, then that too."""
     pruning = Pruning(job)
-    showing = [
-        i
-        for i in pruning.in_view
-        if media_of(job.transcript[i]) and not pruning.replacements.get(i, {}).get("no_media")
-    ]
+    showing = [i for i in pruning.in_view if media_of(job.transcript[i]) and not pruning.has(i, "no_media")]
     for index in showing[:-1] or showing:
         pruning.replace(index, "strip_media", even_pinned=True, no_media=True)
     return CompactionPlan(pruning.applied_to(job.record), pruning.stages) if showing else None

@@ -48,7 +48,7 @@ class Pruning:
         later: set[str] = set()
         for exchange in reversed(self.exchanges):
             text = text_of(exchange.result)
-            if exchange.result_index < tail and text in later and not self._is_replaced(exchange.result_index):
+            if exchange.result_index < tail and text in later and not self.has(exchange.result_index, "text"):
                 self.digest([exchange], f" {TEXT['same_as_later']}", "dedupe")
             if not media_of(exchange.result):
                 later.add(text)
@@ -56,7 +56,7 @@ class Pruning:
     def digest(self, exchanges: Iterable[Exchange], note: str = "", stage: str = "digest") -> None:
         for exchange in exchanges:
             index, text, has_media = exchange.result_index, text_of(exchange.result), bool(media_of(exchange.result))
-            if not self._is_replaced(index) and (len(text) > WORTH_A_DIGEST or has_media):
+            if not self.has(index, "text") and (len(text) > WORTH_A_DIGEST or has_media):
                 line = digest_of(exchange, self.job.digesters, self.job.redact) + note
                 if has_media or len(line) < len(text):
                     self.replace(index, stage, text=line, no_media=True)
@@ -102,8 +102,7 @@ class Pruning:
         return {**record, "replacements": replacements, "through": point_at(self.transcript, len(self.transcript) - 1)}
 
     def shows_whole(self, index: int) -> bool:
-        replacement = self.replacements.get(index, {})
-        return ("argument_chars" if isinstance(self.transcript[index], AIMessage) else "text") not in replacement
+        return not self.has(index, "argument_chars" if isinstance(self.transcript[index], AIMessage) else "text")
 
-    def _is_replaced(self, index: int) -> bool:
-        return "text" in self.replacements.get(index, {})
+    def has(self, index: int, change: str) -> bool:
+        return change in self.replacements.get(index, ())

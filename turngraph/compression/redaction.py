@@ -1,9 +1,10 @@
 """Taking secrets out of text that we derive and store. Every repeat is bounded, so the scan is linear."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 Redactor = Callable[[str], str]
+Replace = Callable[[re.Match[str]], str]
 
 REDACTED = "[REDACTED]"
 
@@ -11,13 +12,17 @@ _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?:[A-Za-z0-9+/=\s\\:,]|-(?!----)){0,16000}+"
     r"(?:-----END [A-Z ]{0,40}-----)?"
 )
+_KEY_PREFIXES = (
+    *("sk-", "sk_live_", "sk_test_", "rk_live_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-"),
+    *("xox", "hf_", "gsk_", "xai-", "npm_", "pypi-", "AIza", "lsv2_", "ya29."),
+)
 _KNOWN_KEY = re.compile(
-    r"\b(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|hf_|gsk_|xai-|npm_|pypi-|AIza|lsv2_|ya29\.)"
+    rf"\b(?:{'|'.join(map(re.escape, _KEY_PREFIXES))})"
     r"(?=[\w-]{0,64}[0-9A-Z])[\w-]{16,512}"
     r"|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b"
     r"|(?<![\w-])eyJ[\w-]{8,512}+\.[\w-]{8,8192}+\.[\w-]{8,2048}"
 )
-_AUTHORIZATION = re.compile(r"((?:Bearer|[Aa]uthorization: (?:Basic|[Tt]oken|bearer)) )[\w.~+/=-]{16,4096}")
+_AUTHORIZATION = re.compile(r"((?:Bearer|uthorization: (?:Basic|[Tt]oken|bearer)) )[\w.~+/=-]{16,4096}")
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,128}+:)[^\s/@]{1,256}+(?=@)")
 _ASSIGNED = re.compile(
     r"""((?:password|passwd|passphrase|secret|token|(?:api|access|secret|private)[_-]?key)\\?["']?"""
@@ -37,7 +42,30 @@ def _assigned(match: re.Match[str]) -> str:
     return f"{name}{quote}{REDACTED}" if is_secret else match[0]
 
 
+def _replaced(pattern: re.Pattern[str], cues: Iterable[str], hay: str, text: str, new: Replace) -> str:
+    """Try `pattern` only where a cue occurs in `hay`: `str.find` is many times faster than a scan by regex."""
+    starts = set()
+    for cue in cues:
+        at = hay.find(cue)
+        while at >= 0:
+            starts.add(at)
+            at = hay.find(cue, at + 1)
+    parts, done = [], 0
+    for start in sorted(starts):
+        if start >= done and (match := pattern.match(text, start)):
+            parts += [text[done:start], new(match)]
+            done = match.end()
+    return "".join([*parts, text[done:]])
+
+
+def _after_its_lead(match: re.Match[str]) -> str:
+    return match[1] + REDACTED
+
+
 def redact_secrets(text: str) -> str:
-    text = _KNOWN_KEY.sub(REDACTED, _PRIVATE_KEY.sub(REDACTED, text))
-    text = _URL_PASSWORD.sub(rf"\1{REDACTED}", _AUTHORIZATION.sub(rf"\1{REDACTED}", text))
-    return _ASSIGNED.sub(_assigned, text)
+    text = _PRIVATE_KEY.sub(REDACTED, text)
+    text = _replaced(_KNOWN_KEY, (*_KEY_PREFIXES, "AKIA", "ASIA", "eyJ"), text, text, lambda _: REDACTED)
+    text = _replaced(_AUTHORIZATION, ("Bearer ", "uthorization: "), text, text, _after_its_lead)
+    text = _URL_PASSWORD.sub(_after_its_lead, text)
+    lowered = text.encode("ascii", "replace").decode().lower()  # of the same length, which str.lower does not promise
+    return _replaced(_ASSIGNED, ("pass", "secret", "token", "api", "access", "private"), lowered, text, _assigned)

@@ -53,7 +53,7 @@ def request_for_text(conversation: str, previous: str, budget: int, focus: str |
 
 
 def serialized(messages: Iterable[AnyMessage], redact: Redactor) -> list[str]:
-    """One labelled entry for each message. An imported handoff gives only the user's words: its summary is passed apart."""
+    """One labelled entry for each message. An imported handoff gives the user's words; its summary goes apart."""
     entries = []
     for message in messages:
         imported = handoff.split_handoff(message)

@@ -59,7 +59,7 @@ def view_of(transcript: Sequence[AnyMessage], record: Compaction) -> list[AnyMes
     opening: AnyMessage = HumanMessage(handoff_text(record["handoff"]))
     # User words right after the handoff share its message, since strict templates need roles to alternate.
     # Only those that were there at the compaction do: a later one would change bytes that are already cached.
-    sharing = len(_found(transcript, record.get("carried", ()))) or (kept and is_request(kept[0]))
+    sharing = len(_found(transcript, record.get("carried", ()))) or int(bool(kept) and is_request(kept[0]))
     for message in kept[:sharing]:
         opening = joined(opening, message)
     return legal_history([*show(_found(transcript, record.get("head", ()))), opening, *kept[sharing:]])

@@ -37,13 +37,13 @@ class ContextAgent(CompiledStateGraph[Any, Any, Any, Any]):
         super().__init__(**fields)
         self.parts = parts
 
-    def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:  # type: ignore[override]
+    def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
         run = _Run(self, input, config, options)
         with run.lock:
             saved = run.saver.get_tuple(run.config) if run.saver and run.opens_a_turn else None
             yield from super().stream(_with_finished_results(input, saved), run.passed, **options)
 
-    async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:  # type: ignore[override]
+    async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
         run = _Run(self, input, config, options)
         async with run.lock:
             saved = await run.saver.aget_tuple(run.config) if run.saver and run.opens_a_turn else None
@@ -65,8 +65,9 @@ class _Run:
         self.opens_a_turn = isinstance(input, Mapping) and not nested
         if isinstance(input, Mapping):
             _refuse_oversize(input.get("messages"))
-        is_ours = isinstance(saver, SqliteCheckpointer) and not nested
-        self.lock: Any = saver.thread_lock(str(thread_id)) if is_ours else nullcontext()
+        self.lock: Any = nullcontext()
+        if isinstance(saver, SqliteCheckpointer) and not nested:
+            self.lock = saver.thread_lock(str(thread_id))
         if self.saver and options.get("durability") is None and CONFIG_KEY_DURABILITY not in configurable:
             options["durability"] = "sync"  # after a hard kill, no other mode keeps every finished step
 

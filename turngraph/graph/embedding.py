@@ -65,7 +65,7 @@ def add_context_agent(
     if given := [key for key in ("checkpointer", "store") if options.get(key) is not None]:
         raise SettingsError(f"an embedded agent uses its parent's {given[0]}; pass it to the parent's compile()")
     agent = compile_agent(model, tools, name, options, embedded_schemas(options.get("context_schema")))
-    fields = dict.fromkeys(builder.channels.keys() & fields_of(builder.state_schema).keys(), Any)
+    fields: dict[str, Any] = dict.fromkeys(builder.channels.keys() & fields_of(builder.state_schema).keys(), Any)
     fields |= {key: hint for key, hint in fields_of(options.get("state_schema")).items() if key not in builder.channels}
     fields |= {"messages": Any, private_key(name): Annotated[dict[str, Any], _merged]}
 

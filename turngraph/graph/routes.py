@@ -17,7 +17,8 @@ class _Routed(TypedDict, total=False):
 
 
 def _goes_to(state: _Routed, node: str) -> bool:
-    return (state.get("context_route") or {}).get("to") == node
+    route = state.get("context_route")
+    return route is not None and route.get("to") == node
 
 
 def after_assemble_prompt(state: _Routed) -> Literal["new turn", "manual"]:

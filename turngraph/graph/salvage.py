@@ -42,7 +42,7 @@ class Salvage:
         self.updates: list[tuple[str, Any]] = []
 
     def begin(self, history: list[AnyMessage]) -> Steps[list[AnyMessage]]:
-        """Note that this turn is open, and return `history` with what earlier open turns had finished put in its place."""
+        """Note that this turn is open, and return `history` with what earlier open turns finished put in place."""
         if not self.is_active or not history:
             return history
         earlier = [

@@ -59,9 +59,11 @@ _ABOUT_BYTES = _any(
 )
 _LIMIT = _any(
     r"n_ctx\W{1,4}(\d+)",
-    r"(?:context[ _-]?(?:length|window|size)|(?:model|prompt|input) length)\W{0,3}(?:is|of|limit)?(?: only)?\W{0,3}(\d+)\b(?! \+)",
+    r"(?:context[ _-]?(?:length|window|size)|(?:model|prompt|input) length)"
+    r"\W{0,3}(?:is|of|limit)?(?: only)?\W{0,3}(\d+)\b(?! \+)",
     r"\d (?:tokens )?> (\d+)",
-    r"(?:allowed|limit(?: of| is)?|at most|maximum(?: of| is| value is)?|<=|less than or equal to|up to)\W{1,4}(\d+)\b(?! \+)",
+    r"(?:allowed|limit(?: of| is)?|at most|maximum(?: of| is| value is)?|<=|less than or equal to|up to)"
+    r"\W{1,4}(\d+)\b(?! \+)",
     r"(\d+) maximum",
     r"\[1, ?(\d+)\]",
 )
@@ -175,7 +177,7 @@ def _status(error: BaseException) -> int | None:
     candidates.append(getattr(error, "code", None))
     if isinstance(response, dict):
         candidates.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
-    return next((int(code) for code in candidates if re.fullmatch(r"[45]\d\d", str(code))), None)
+    return next((int(str(code)) for code in candidates if re.fullmatch(r"[45]\d\d", str(code))), None)
 
 
 def _message(error: BaseException) -> str:

@@ -20,7 +20,7 @@ from pydantic import ConfigDict, Field, PrivateAttr, SecretStr
 
 from turngraph.errors import SettingsError
 from turngraph.models.openai_wire import Json, StreamReader, reply_from, to_wire
-from turngraph.state.messages import as_json, encodable
+from turngraph.state.messages import as_compact_json
 
 OPENAI_URL = "https://api.openai.com/v1"
 _PATH = "/chat/completions"
@@ -156,7 +156,7 @@ class OpenAIChat(BaseChatModel):
             body.setdefault("max_completion_tokens", body.pop("max_tokens"))
         if stream:
             body.setdefault("stream_options", {"include_usage": True})
-        return encodable(as_json({key: value for key, value in body.items() if value not in (None, [])})).encode()
+        return as_compact_json({key: value for key, value in body.items() if value not in (None, [])})
 
     def _result(self, response: Any) -> ChatResult:
         if not isinstance(response, dict) or not response.get("choices"):  # gateways put errors in a 200

@@ -17,7 +17,7 @@ from langchain_core.messages import (
 from langchain_core.messages.ai import UsageMetadata
 from langchain_core.messages.tool import invalid_tool_call, tool_call, tool_call_chunk
 
-from turngraph.state.messages import as_json, calls_of, is_media, is_text, nests_too_deep
+from turngraph.state.messages import as_compact_json, as_json, calls_of, is_media, is_text, nests_too_deep
 
 Json = dict[str, Any]
 
@@ -68,7 +68,7 @@ def _assistant(message: AIMessage) -> Json:
             {
                 "id": call["id"],
                 "type": "function",
-                "function": {"name": call["name"], "arguments": as_json(call["args"])},
+                "function": {"name": call["name"], "arguments": as_compact_json(call["args"]).decode()},
             }
             | kept.get(_CALL_EXTRAS, {}).get(call["id"], {})
             for call in calls
@@ -165,7 +165,7 @@ class StreamReader:
         self.finish_reason = choice.get("finish_reason") or self.finish_reason
         delta = choice.get("delta") or {}
         return AIMessageChunk(
-            delta.get("content") or delta.get("refusal") or "",
+            content=delta.get("content") or delta.get("refusal") or "",
             additional_kwargs=_kept_fields(delta),
             tool_call_chunks=[self._call_chunk(call) for call in delta.get("tool_calls") or []],
         )
@@ -191,5 +191,5 @@ class StreamReader:
         if malformed := {call_id or "": raw for call_id, raw in calls if parse_arguments(raw) is None}:
             metadata["malformed_calls"] = malformed
         return AIMessageChunk(
-            "", usage_metadata=usage_from(self._usage), response_metadata=metadata, chunk_position="last"
+            content="", usage_metadata=usage_from(self._usage), response_metadata=metadata, chunk_position="last"
         )

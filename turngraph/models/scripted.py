@@ -64,12 +64,15 @@ class ScriptedModel(BaseChatModel):
         reply = self._reply(messages, kwargs.get("tools"))
         pieces = re.findall(r"\S+\s*|\s+", reply.content) if isinstance(reply.content, str) else [reply.content]
         for piece in pieces:
-            yield ChatGenerationChunk(message=AIMessageChunk(piece))
+            yield ChatGenerationChunk(message=AIMessageChunk(content=piece))
         calls = [
             tool_call_chunk(name=call["name"], args=as_json(call["args"]), id=call["id"], index=index)
             for index, call in enumerate(reply.tool_calls)
         ]
         last = AIMessageChunk(
-            "", tool_call_chunks=calls, usage_metadata=reply.usage_metadata, response_metadata=reply.response_metadata
+            content="",
+            tool_call_chunks=calls,
+            usage_metadata=reply.usage_metadata,
+            response_metadata=reply.response_metadata,
         )
         yield ChatGenerationChunk(message=last)

@@ -1,6 +1,7 @@
 """One step: send the view to the model."""
 
 import uuid
+from typing import cast
 
 from langchain_core.messages import AIMessage, ToolMessage, message_chunk_to_message
 from langchain_core.messages.tool import invalid_tool_call
@@ -52,7 +53,7 @@ def call_model(turn: Turn) -> Steps[Update]:
 
 def _checked(reply: AIMessage, turn: Turn) -> AIMessage:
     """Give the reply and its calls ids of their own, and let no cut-off call pass as whole."""
-    reply = AIMessage.model_copy(message_chunk_to_message(reply))  # type: ignore[arg-type]
+    reply = cast(AIMessage, message_chunk_to_message(reply)).model_copy()
     if not reply.id or any(message.id == reply.id for message in turn.view):  # or it would replace the earlier one
         reply.id = f"reply-{uuid.uuid4()}"
     malformed = dict(reply.response_metadata.get("malformed_calls", {}))

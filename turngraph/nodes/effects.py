@@ -1,7 +1,7 @@
 """One body for a node's sync and async forms.
 
 A node that waits on a model or a tool is a generator: it yields each wait as an `Effect` and is sent the result.
-Run async, the waits happen on the event loop and everything between them in a worker thread, so nothing blocks the loop.
+Run async, the waits happen on the event loop and the work between them in a worker thread, so the loop never blocks.
 """
 
 import asyncio

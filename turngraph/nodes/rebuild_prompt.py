@@ -7,7 +7,7 @@ from turngraph.state.records import Pass
 
 
 def rebuild_prompt(turn: Turn) -> Update:
-    finished: Pass = turn.state.get("compaction_pass") or {}
+    finished: Pass = turn.state.get("compaction_pass") or Pass()
     if finished.get("changed"):
         turn.build_prompt()
     turn.write(compaction_pass={})

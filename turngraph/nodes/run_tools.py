@@ -55,10 +55,9 @@ def run_tools(turn: Turn, index: int) -> Steps[list[Command[Any]]]:
 def _outputs(turn: Turn, call: ToolCall, round_size: int) -> Steps[list[Any]]:
     parts, catalog = turn.parts, turn.catalog
     if (tool := parts.toolbox.find(call["name"], catalog)) is None:
-        hint = f"The tools are: {', '.join(parts.toolbox.core)}. {catalog.suggestion(call['name']) if catalog.tools else ''}"
-        return [
-            {"messages": [error_result(call, TEXT["unknown_tool"].format(name=call["name"][:100], hint=hint.strip()))]}
-        ]
+        hint = f"The tools are: {', '.join(parts.toolbox.core)}."
+        hint += f" {catalog.suggestion(call['name'])}" if catalog.tools else ""
+        return [{"messages": [error_result(call, TEXT["unknown_tool"].format(name=call["name"][:100], hint=hint))]}]
     if problem := why_not_run(call, tool):
         return [{"messages": [error_result(call, problem)]}]
     allowance = round_budget(turn.limits.window, turn.room).share(round_size)

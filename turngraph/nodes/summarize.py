@@ -20,7 +20,7 @@ _OVERRUN = 1.5
 
 
 def summarize(turn: Turn) -> Steps[Update]:
-    requested: Pass = turn.state.get("compaction_pass") or {}
+    requested: Pass = turn.state.get("compaction_pass") or Pass()
     trigger, draft, stages = requested.get("trigger", "manual"), requested.get("draft"), requested.get("stages", [])
     if not draft:
         return conclude(turn, trigger, None, stages, "there was no draft to summarise")

@@ -48,7 +48,7 @@ class Turn:
         self.engine = parts.engine_for(self.settings)
         own: list[AnyMessage] = state.get("messages") or []
         self.transcript = self.scope.parent.history + own if self.scope.parent else own
-        self.meter: Meter = Meter(**state.get("context_meter") or {})
+        self.meter: Meter = state.get("context_meter", Meter()).copy()
         self.prompt: Prompt | None = state.get("cached_prompt") or None
         self._update: Update = {}
 
@@ -87,7 +87,7 @@ class Turn:
 
     @cached_property
     def record(self) -> Compaction:
-        record: Compaction = self.state.get("compaction") or {}
+        record: Compaction = self.state.get("compaction") or Compaction()
         return record if still_applies(record, self.transcript) else {}
 
     @cached_property
@@ -96,7 +96,8 @@ class Turn:
 
     def set_record(self, record: Compaction) -> None:
         self.record = record
-        self.__dict__.pop("view", None)
+        for derived in ("view", "_view_tokens"):
+            self.__dict__.pop(derived, None)
         self.write(compaction=record)
 
     @property
@@ -130,7 +131,11 @@ class Turn:
 
     def counted(self) -> int:
         """The next request by our own count."""
-        return self.fixed_tokens + count_messages(self.view)
+        return self.fixed_tokens + self._view_tokens
+
+    @cached_property
+    def _view_tokens(self) -> int:
+        return count_messages(self.view)
 
     def tokens(self) -> int:
         """The next request as the provider is expected to count it."""

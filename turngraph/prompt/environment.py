@@ -15,7 +15,8 @@ from turngraph.prompt.blocks import TEXT
 PROBE_SECONDS = 4
 _TOOLCHAIN = ("python3", "python", "pip", "uv")
 _PROBE = (
-    """printf 'system=%s\\nhome=%s\\ncwd=%s\\nuser=%s\\n' "$(uname -sm)" "$HOME" "$(pwd)" "$(whoami)"; printf tools=; """
+    """printf 'system=%s\\nhome=%s\\ncwd=%s\\nuser=%s\\n' "$(uname -sm)" "$HOME" "$(pwd)" "$(whoami)"; """
+    "printf tools=; "
     f"""for tool in {" ".join(_TOOLCHAIN)}; do command -v $tool >/dev/null && printf '%s ' $tool; done; echo"""
 )
 _FACTS = ("system", "home", "cwd", "user")

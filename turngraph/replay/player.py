@@ -26,11 +26,9 @@ from turngraph.settings import Settings
 from turngraph.storage.checkpointer import SqliteCheckpointer
 from turngraph.storage.database import MEMORY
 
-_MODEL_FREE = (
-    "Summaries are model-free, since no model was given: a real one would add its own cost and keep more. "
-    "The cache is simulated and never expires. Costs are in uncached prompt tokens."
-)
-_WITH_MODEL = "Summaries come from the model given. The cache is simulated and never expires. Costs are in uncached prompt tokens."
+_MODEL_FREE = "Summaries are model-free, since no model was given: a real one would add its own cost and keep more."
+_METHOD = "The cache is simulated and never expires. Costs are in uncached prompt tokens."
+_WITH_MODEL = "Summaries come from the model given."
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,7 +118,7 @@ def replay_conversation(
     tokens = list(_unmanaged(script, count_text(script.system)))
     steps = zip(tokens, [0, *tokens], report.steps, strict=False)
     cost = sum(cost_of(prompt, cached, step.output_tokens, settings) for prompt, cached, step in steps)
-    return Replay(report, tokens, cost, _MODEL_FREE if summary_model is None else _WITH_MODEL)
+    return Replay(report, tokens, cost, f"{_MODEL_FREE if summary_model is None else _WITH_MODEL} {_METHOD}")
 
 
 def _script(source: str | Path | Sequence[BaseMessage | dict[str, Any]]) -> tuple[str, Script]:

@@ -102,8 +102,8 @@ def context_report(graph: Graph, config: RunnableConfig, name: str | None = None
     """Where a thread's tokens are, and what the cache saved. `name` picks among the agents embedded in `graph`."""
     agent, state = open_thread(graph, config, name)
     settings, events = agent.parts.settings, state.get("context_events", [])
-    transcript, record = state.get("messages", []), state.get("compaction") or {}
-    meter: Meter = state.get("context_meter") or {}
+    transcript, record = state.get("messages", []), state.get("compaction") or Compaction()
+    meter: Meter = state.get("context_meter") or Meter()
     parts = list(_parts(state, transcript, record if still_applies(record, transcript) else {}, meter))
     called: list[StepEvent] = [event for event in events if event["type"] == "step"]
     steps = [_step(event, settings) for event in called]

@@ -41,7 +41,7 @@ def read_channels(config: RunnableConfig, keys: list[str]) -> dict[str, Any]:
 
 def read_every_channel(graph: Any, config: RunnableConfig) -> dict[str, Any]:
     """A thread's state with its private keys, whichever keys the graph chooses to stream."""
-    keys = [key for key in graph.builder.channels]
+    keys = list(graph.builder.channels)
     values: dict[str, Any] = graph.copy({"stream_channels": keys}).get_state(config).values
     return values
 

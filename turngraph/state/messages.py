@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NotRequired
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolCall, convert_to_messages
+from pydantic_core import to_json
 from typing_extensions import TypedDict
 
 from turngraph.state.memo import per_message
@@ -64,6 +65,14 @@ def encodable(text: str) -> str:
 
 def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def as_compact_json(value: Any) -> bytes:
+    """Several times faster than `json`, which matters for what is sent whole at every step."""
+    try:
+        return to_json(value, fallback=str, inf_nan_mode="strings")
+    except ValueError:  # a lone surrogate
+        return json.dumps(value, separators=(",", ":"), default=str).encode()
 
 
 def checksum(text: str) -> int:

@@ -111,7 +111,7 @@ class SqliteCheckpointer(SqliteSaver):
                 self._newest_seen[thread] = self._newest(thread)
             return super().get_tuple(config)
 
-    def list(self, config: RunnableConfig | None, **options: Any) -> Iterator[CheckpointTuple]:  # type: ignore[override]
+    def list(self, config: RunnableConfig | None, **options: Any) -> Iterator[CheckpointTuple]:
         """Read at once: a half-consumed listing would otherwise hold the connection."""
         yield from builtins.list(super().list(config, **options))
 
@@ -196,7 +196,7 @@ class SqliteCheckpointer(SqliteSaver):
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await asyncio.to_thread(self.get_tuple, config)
 
-    async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:  # type: ignore[override]
+    async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
         for saved in await asyncio.to_thread(builtins.list, self.list(config, **options)):
             yield saved
 

@@ -1,4 +1,4 @@
-"""Running one call through LangGraph's `ToolNode`, so that injection, interrupts and commands work as users know them."""
+"""Running one call through LangGraph's `ToolNode`, so that injection, interrupts and commands work as usual."""
 
 import asyncio
 import threading

@@ -23,7 +23,7 @@ Warn = Callable[[str], None]
 
 
 def configured_servers(settings: Settings, warn: Warn) -> dict[str, Any]:
-    """Those in the JSON file, then those in the settings. No project's file is read unasked: it names programs to run."""
+    """From the JSON file, then the settings. No project's file is read unasked, since it names programs to run."""
     path, servers = settings.mcp_config or settings.home / "mcp.json", {}
     if settings.mcp_config or os.path.lexists(path):
         try:

@@ -91,7 +91,7 @@ class Toolbox:
         self.has_own_tools = bool(tools or builtin or deferred)
         self.paged = {name for name, tool in self.core.items() if PAGES_ITSELF in (tool.metadata or {})}
         self._schemas = [entry.schema for entry in entries]
-        self._deferred, self._vectors = deferred, embeddings and Vectors(embeddings)
+        self._deferred, self._vectors = deferred, Vectors(embeddings) if embeddings else None
         self._lock = threading.Lock()
         self._given: list[ToolLike] = []
         self._entries: dict[int, _Entry] = {}
