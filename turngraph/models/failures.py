@@ -184,7 +184,7 @@ def _message(error: BaseException) -> str:
     body: Any = getattr(error, "body", None)
     if isinstance(body, dict):
         body = body.get("error", body)
-    stated = body.get("message") if isinstance(body, dict) else None
+    stated = body.get("message") if isinstance(body, dict) else body
     return " ".join(str(stated or error)[:500].split()) or type(error).__name__
 
 

@@ -1,0 +1,82 @@
+import sys
+
+import pytest
+from langgraph.types import Command
+
+from tests.support.provider import call
+from tests.support.talk import THREAD, events, say
+from turngraph import CommandBackend
+
+
+@pytest.fixture
+def use(build, provider, project):
+    def run(name, arguments, **options):
+        options = {"builtin_tools": ["terminal", "read_file"], "approve_commands": False, "window": 200_000, **options}
+        run.agent = build(cwd=project, **options)
+        provider.will(call(name, **arguments))
+        run.agent.invoke(say("go"), THREAD)
+        return provider.requests[-1].last
+
+    return run
+
+
+@pytest.mark.parametrize(("answer", "runs"), [(True, True), ("y", True), (False, False), ("use git", False), ({"a": 1}, False)])
+def test_a_command_runs_only_after_approval(use, provider, project, answer, runs):
+    use("terminal", {"command": "touch made"}, approve_commands=True)
+    assert use.agent.get_state(THREAD).interrupts[0].value == {"tool": "terminal", "command": "touch made"}
+    assert not (project / "made").exists()
+    use.agent.invoke(Command(resume=answer), THREAD)
+    assert (project / "made").exists() == runs
+    assert ("declined" in provider.requests[-1].last) != runs
+
+
+def test_terminal_reports_output_errors_and_the_exit_code(use):
+    assert use("terminal", {"command": "echo out; printf '\\xff' >&2; exit 3"}) == "out\n\\xff\n[exit code 3]"
+
+
+def test_terminal_cuts_long_output_and_says_so(use):
+    result = use("terminal", {"command": "seq 100000"})
+    assert result.endswith("100000\n[exit code 0]")
+    assert len(result) < 50_100
+    assert events(use.agent, "truncation")
+
+
+def test_a_command_that_never_ends_is_stopped(use):
+    assert "stopped after 0.2 seconds" in use("terminal", {"command": "sleep 600"}, command_timeout_seconds=0.2)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_read_file_pages_by_line_in_any_unicode_encoding(use, project, encoding):
+    (project / "it's $(a).txt").write_text("één\r\ntwee\r\ndrie\r\n", encoding, newline="")
+    assert use("read_file", {"path": "it's $(a).txt", "limit": 2}) == "1\téén\n2\ttwee\n[More follows: continue with offset=3.]"
+    assert use("read_file", {"path": "it's $(a).txt", "offset": 3}) == "3\tdrie"
+
+
+def test_read_file_holds_its_limits_in_a_large_file(use, project):
+    (project / "big").write_text("".join(f"{n}\n" for n in range(1, 1_000_000)) + "x" * 3000)
+    assert use("read_file", {"path": "big"}).endswith("2000\t2000\n[More follows: continue with offset=2001.]")
+    assert use("read_file", {"path": "big", "offset": 999_999}).endswith("x… [1,000 more characters]")
+
+
+@pytest.mark.parametrize(("path", "problem"), [("nope", "no such file"), (".git", "is a folder"), ("blob", "binary")])
+def test_read_file_says_why_it_cannot(use, project, path, problem):
+    (project / "blob").write_bytes(bytes(range(256)))
+    assert problem in use("read_file", {"path": path})
+
+
+@pytest.mark.parametrize("like_ssh", [False, True])
+def test_a_prefix_backend_runs_the_tools_and_hides_the_host(use, provider, project, tmp_path, like_ssh):
+    (far := tmp_path / "far away").mkdir()
+    (far / "note").write_text("remote text")
+    ssh = tmp_path / "ssh"
+    ssh.write_text('#!/bin/sh\nshift\nHOME=/far/home exec sh -c "$*"\n')  # joins its arguments, as ssh does
+    ssh.chmod(0o755)
+    backend = CommandBackend([str(ssh), "box"] if like_ssh else "env HOME=/far/home", cwd=str(far))
+    assert use("read_file", {"path": "note"}, backend=backend) == "1\tremote text"
+    assert use("terminal", {"command": "echo 'a  b' \"$HOME\""}, backend=backend) == "a  b /far/home\n[exit code 0]"
+    assert f"Home: /far/home. Working directory: {far}." in provider.requests[0].system
+    assert str(project) not in provider.requests[0].system
+
+
+def test_a_backend_that_cannot_start_is_an_error_result(use):
+    assert "could not start" in use("terminal", {"command": "ls"}, backend=CommandBackend([sys.executable + "-missing"]))
