@@ -7,7 +7,7 @@ demo: .venv/core.installed
 	$(BIN)/turngraph demo
 
 test: .venv/dev.installed
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist loadgroup
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -10,7 +10,12 @@ def test_arguments_beat_variables_which_beat_the_file(home, monkeypatch):
     monkeypatch.setenv("TURNGRAPH_MAX_LINES", "2")
     monkeypatch.setenv("TURNGRAPH_DISABLED_SKILLS", "a, b")
     settings = Settings(max_steps=3)
-    assert (settings.max_steps, settings.max_lines, settings.profile, settings.disabled_skills) == (3, 2, "café", ("a", "b"))
+    assert (settings.max_steps, settings.max_lines, settings.profile, settings.disabled_skills) == (
+        3,
+        2,
+        "café",
+        ("a", "b"),
+    )
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,13 @@ def compacted(messages, window=8000, **settings):
 
 @pytest.mark.parametrize(
     ("window", "share", "threshold"),
-    [(16_000, None, 10_200), (70_000, None, 56_100), (100_000, None, 64_000), (204_000, None, 100_000), (24_000, 0.3, 6000)],
+    [
+        (16_000, None, 10_200),
+        (70_000, None, 56_100),
+        (100_000, None, 64_000),
+        (204_000, None, 100_000),
+        (24_000, 0.3, 6000),
+    ],
 )
 def test_the_threshold_is_half_the_usable_window_with_a_floor_and_a_ceiling(build, window, share, threshold):
     agent = build(window=window, max_output_tokens=4000, compression_threshold=share)
@@ -48,7 +54,9 @@ def test_one_request_and_an_unbroken_loop_of_120_rounds_keeps_its_rule_and_its_c
     compactions = events(agent, "compaction")
     assert len(provider.summary_requests) >= 5
     assert all("Never push to main." in request.text for request in provider.requests)
-    rewrites = [not later.extends(earlier) for earlier, later in zip(provider.requests, provider.requests[1:], strict=False)]
+    rewrites = [
+        not later.extends(earlier) for earlier, later in zip(provider.requests, provider.requests[1:], strict=False)
+    ]
     assert sum(rewrites) == len(compactions) < 30
     assert provider.requests[-1].text.count(SUMMARY) == provider.requests[-1].text.count("<handoff>") == 1
     assert all(event["tokens_after"] < event["tokens_before"] and event["stages"] for event in compactions)
@@ -66,7 +74,7 @@ def test_a_summary_cannot_speak_for_the_user(build, provider):
 
 def test_when_pruning_is_enough_no_model_is_called(build, provider):
     agent = build(window=30_000, early_compaction=False)
-    provider.will(*fetches(10, words=3000))
+    provider.will(*fetches(12, words=2500))
     agent.invoke(say("go"), THREAD)
     (compaction,) = events(agent, "compaction")
     assert compaction["shortened"]
@@ -125,10 +133,10 @@ def test_when_requests_do_not_all_fit_the_first_and_the_newest_stay_and_long_one
 def test_head_protection_decays_also_for_an_imported_handoff():
     once = compacted(chatter(60))
     assert [message.text[:10] for message in once[:3]] == ["question 0", "answer 0 " + prose(1)[:1], "question 1"]
-    twice = compacted([*once[:-1], *chatter(60)[20:]])
+    twice = compacted([*once[:-1], *chatter(10, words=1500)], window=16_000)
     assert twice[0].text.startswith("<handoff>")
     assert text_in(twice).count("<handoff>") == 1
-    assert all(f"<request>\nquestion {n}\n" in twice[0].text for n in (0, 5))
+    assert all(f"<request>\nquestion {n}\n" in twice[0].text for n in (0, 50))
 
 
 def test_a_round_stays_or_goes_whole():
@@ -159,14 +167,14 @@ def test_pruning_dedupes_digests_shortens_arguments_and_strips_old_images():
     assert "same output as a later call" in view[8].text
     assert len(json.dumps(view[7].tool_calls[0]["args"])) < 400
     assert view[7].tool_calls[0]["args"]["rows"][0]["text"].startswith(prose(20))
-    assert IMAGE not in view[0].content
+    assert "image or file removed" in view[0].text
     assert IMAGE in view[11].content
     assert messages[2].text.startswith(prose(20, 1))
 
 
 def test_digests_can_be_extended(build, provider):
     agent = build(window=30_000, digests={"fetch": lambda arguments, output: f"fetched page {arguments['page']}"})
-    provider.will(*fetches(10, words=3000))
+    provider.will(*fetches(12, words=2500))
     agent.invoke(say("go"), THREAD)
     assert provider.requests[-1].results[0].startswith("[fetch] fetched page 0; ref ")
 

@@ -62,7 +62,10 @@ def test_preflight_defers_to_the_providers_count_while_little_has_been_added(bui
     provider.will(*fetches(12))
     agent.invoke(say("go"), THREAD)
     routes = agent.stream(say(prose(1500)), THREAD, stream_mode="updates")
-    assert "little has been added" in next(u["preflight_check"] for u in routes if "preflight_check" in u)["context_route"]["why"]
+    assert (
+        "little has been added"
+        in next(u["preflight_check"] for u in routes if "preflight_check" in u)["context_route"]["why"]
+    )
     routes.close()
     agent.invoke(say(prose(5000)), THREAD)
     assert events(agent, "compaction")[0]["trigger"] == "preflight"
@@ -81,7 +84,9 @@ def test_an_engine_is_found_by_its_entry_point_and_an_unknown_name_lists_the_cho
     (info := tmp_path / "plug-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: plug\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[turngraph.engines]\nidle = tests.compression.test_engines:Idle\n")
-    code = "from turngraph import *; create_context_agent('m', settings=Settings(context_engine='idle')); print('found')"
+    code = (
+        "from turngraph import *; create_context_agent('m', settings=Settings(context_engine='idle')); print('found')"
+    )
     assert python(code, env={**os.environ, "PYTHONPATH": str(tmp_path)}).stdout == "found\n"
     with pytest.raises(SettingsError, match="compressor, masking"):
         build(context_engine="idle")

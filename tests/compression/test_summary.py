@@ -150,6 +150,8 @@ def test_common_secrets_are_redacted(text, secret):
     assert secret not in redact_secrets(text)
 
 
-@pytest.mark.parametrize("code", ["token = read_token()", "password: string", "max_tokens=100000", "task-runner-for-2026-builds"])
+@pytest.mark.parametrize(
+    "code", ["token = read_token()", "password: string", "max_tokens=100000", "task-runner-for-2026-builds"]
+)
 def test_code_is_not_mistaken_for_a_secret(code):
     assert redact_secrets(code) == code

@@ -13,7 +13,15 @@ from typing_extensions import TypedDict
 
 from tests.support.provider import Refusal, call, calls
 from tests.support.talk import THREAD, fetch, fetches, say, transcript
-from turngraph import Settings, SettingsError, SqliteCheckpointer, add_context_agent, context_report, delete_thread, steer
+from turngraph import (
+    Settings,
+    SettingsError,
+    SqliteCheckpointer,
+    add_context_agent,
+    context_report,
+    delete_thread,
+    steer,
+)
 
 
 class Shop(MessagesState):
@@ -203,7 +211,9 @@ def test_recall_steering_and_deletion_work_through_the_parent(parent, provider):
 def test_plain_add_node_gives_right_answers(build, provider, home):
     builder = StateGraph(MessagesState).add_node("agent", build(window=4000, checkpointer=None))
     graph = builder.add_edge(START, "agent").compile(SqliteCheckpointer(home / "parent.db"))
-    provider.will(call("fetch", page=77, words=9000), *fetches(20), "first", call("recall", query="kumquat77"), "second")
+    provider.will(
+        call("fetch", page=77, words=9000), *fetches(20), "first", call("recall", query="kumquat77"), "second"
+    )
     graph.invoke(say("one"), THREAD)
     result = graph.invoke(say("two"), THREAD)
     assert len(result["messages"]) == 48

@@ -79,7 +79,10 @@ imported = st.lists(
         st.builds(HumanMessage, st.sampled_from(["", "earlier words", prose(700)])),
         st.builds(AIMessage, st.sampled_from(["", " ", "earlier answer"])),
         st.builds(SystemMessage, st.just("a note")),
-        st.builds(lambda made: AIMessage("", tool_calls=[{"name": "x", "args": {}, "id": i} for i in made]), st.lists(ids, max_size=3)),
+        st.builds(
+            lambda made: AIMessage("", tool_calls=[{"name": "x", "args": {}, "id": i} for i in made]),
+            st.lists(ids, max_size=3),
+        ),
         st.builds(lambda i, size: ToolMessage(prose(size), tool_call_id=i), ids, st.sampled_from([0, 9, 5000])),
     ),
     max_size=8,

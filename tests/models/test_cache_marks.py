@@ -30,7 +30,14 @@ def claude(provider):
 
 def test_marking_is_pure_skips_blank_blocks_and_replaces_the_callers_marks():
     own = {"type": "text", "text": "a", "cache_control": {"type": "ephemeral"}}
-    messages = [SystemMessage("s"), HumanMessage([own]), AIMessage("b"), HumanMessage("c"), AIMessage(" "), HumanMessage("d")]
+    messages = [
+        SystemMessage("s"),
+        HumanMessage([own]),
+        AIMessage("b"),
+        HumanMessage("c"),
+        AIMessage(" "),
+        HumanMessage("d"),
+    ]
     before = [message.model_copy(deep=True) for message in messages]
     assert [len(marks_in(message.content)) for message in with_cache_marks(messages, "5m")] == [1, 0, 1, 1, 0, 1]
     assert messages == before

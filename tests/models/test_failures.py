@@ -32,7 +32,11 @@ def meet(build, provider):
 @pytest.mark.parametrize(
     ("status", "body", "limit"),
     [
-        (400, error("This model's maximum context length is 9000 tokens. Your messages resulted in 13100 tokens."), 9000),
+        (
+            400,
+            error("This model's maximum context length is 9000 tokens. Your messages resulted in 13100 tokens."),
+            9000,
+        ),
         (400, error("prompt is too long: 13100 tokens > 9000 maximum"), 9000),
         (400, error("The input token count (13,100) exceeds the maximum number of tokens allowed (9,000)."), 9000),
         (500, error("request exceeds the available context size", n_prompt_tokens=13100, n_ctx=9000), 9000),
@@ -93,7 +97,9 @@ def test_a_cap_above_the_servers_is_lowered_for_good_and_history_is_left_alone(m
 @pytest.mark.parametrize(
     "refusal",
     [
-        Refusal(429, error("Over your 30,000 input tokens per minute. Reduce the prompt length."), {"Retry-After": "0"}),
+        Refusal(
+            429, error("Over your 30,000 input tokens per minute. Reduce the prompt length."), {"Retry-After": "0"}
+        ),
         Refusal(429, "Too many tokens, please wait."),
         Refusal(500, "oops"),
         Refusal(529, error("Overloaded")),
@@ -114,7 +120,11 @@ def test_retry_after_is_honoured(meet):
 @pytest.mark.parametrize(
     "refusals",
     [
-        [Refusal(413, error("Request too large for this model on tokens per minute (TPM): Limit 5000, Requested 13000"))],
+        [
+            Refusal(
+                413, error("Request too large for this model on tokens per minute (TPM): Limit 5000, Requested 13000")
+            )
+        ],
         [Refusal(429, error("Check your plan and billing.", code="insufficient_quota"))],
         [Refusal(429, error("Extra usage is required for long context requests."))],
         [Refusal(429, "slow down", {"Retry-After": "86400"})],

@@ -14,7 +14,9 @@ def test_text_calls_reasoning_and_usage_arrive_whole(model, provider, way):
         return [chunk async for chunk in model.astream("hi")]
 
     usage = {"prompt_tokens": 50, "prompt_tokens_details": {}, "prompt_cache_hit_tokens": 30}
-    provider.will(calls(("a", {"x": "é"}), ("b", {}), content="Sure thing", reasoning_content="Let me think", usage=usage))
+    provider.will(
+        calls(("a", {"x": "é"}), ("b", {}), content="Sure thing", reasoning_content="Let me think", usage=usage)
+    )
     first, *rest = {
         "invoke": lambda: [model.invoke("hi")],
         "ainvoke": lambda: [asyncio.run(model.ainvoke("hi"))],

@@ -23,7 +23,12 @@ def test_the_first_source_wins_and_the_others_are_reported(first_request, projec
 
 
 def test_the_agents_chain_runs_from_the_git_root_with_its_overrides(first_request, project):
-    files = {"../AGENTS.md": "OUTSIDE", "AGENTS.md": "ROOT", "a/AGENTS.md": "HIDDEN", "a/AGENTS.override.md": "OVERRIDE"}
+    files = {
+        "../AGENTS.md": "OUTSIDE",
+        "AGENTS.md": "ROOT",
+        "a/AGENTS.md": "HIDDEN",
+        "a/AGENTS.override.md": "OVERRIDE",
+    }
     write(project, files | {"a/b/agents.md": "LEAF", "CLAUDE.md": "NOT HERE"})
     system = first_request(cwd=project / "a/b").system
     assert system.index("ROOT") < system.index("OVERRIDE") < system.index("LEAF")
@@ -36,7 +41,9 @@ def test_nothing_is_read_without_cwd(first_request, project, monkeypatch):
     assert "Use tabs." not in first_request().system
 
 
-@pytest.mark.parametrize(("window", "chosen", "cap"), [(64_000, None, 20_000), (200_000, None, 48_000), (200_000, 1000, 1000)])
+@pytest.mark.parametrize(
+    ("window", "chosen", "cap"), [(64_000, None, 20_000), (200_000, None, 48_000), (200_000, 1000, 1000)]
+)
 def test_a_long_file_keeps_70_percent_head_and_20_percent_tail(first_request, project, window, chosen, cap):
     text = prose(55_000).strip()
     write(project, {"AGENTS.md": text})
@@ -85,7 +92,10 @@ def test_a_broken_file_is_named_and_the_next_source_is_used(first_request, proje
 
 def test_cursor_rules_load_with_their_scope(first_request, project):
     header = "---\ndescription: Style: strict\nglobs: **/*.ts\nalwaysApply: false\n---\n"
-    write(project, {".cursorrules": "Old rules.", ".cursor/rules/ts.mdc": header + "No any.", ".cursor/rules/z.mdc": "Bare."})
+    write(
+        project,
+        {".cursorrules": "Old rules.", ".cursor/rules/ts.mdc": header + "No any.", ".cursor/rules/z.mdc": "Bare."},
+    )
     system = first_request(cwd=project).system
     assert all(text in system for text in ("Old rules.", "Style: strict\n(Applies to: **/*.ts)\nNo any.", "Bare."))
 

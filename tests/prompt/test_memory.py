@@ -10,7 +10,10 @@ def test_memory_is_written_at_once_and_read_by_the_next_thread(build, provider, 
     provider.will(calls(*(("memory", {"action": "add", "content": f"fact {n}"}) for n in range(6))))
     provider.will(call("memory", action="replace", old_text="fact 1", content="fixed"))
     provider.will(call("memory", action="remove", old_text="fact 2"), call("memory", action="remove", old_text="fact"))
-    provider.will(call("memory", action="add", target="user", content="Name: Ann"), call("memory", action="add", content="x" * 5000))
+    provider.will(
+        call("memory", action="add", target="user", content="Name: Ann"),
+        call("memory", action="add", content="x" * 5000),
+    )
     build(builtin_tools=["memory"]).invoke(say("go"), THREAD)
     assert sorted((home / "MEMORY.md").read_text().splitlines()) == [*(f"- fact {n}" for n in (0, 3, 4, 5)), "- fixed"]
     assert "matches 4" in provider.requests[-1].results[-3]

@@ -133,8 +133,14 @@ def test_no_name_or_path_leads_out_of_the_skills_folders(add, use, home):
     attempts = [
         *(("skill_view", {"name": "s", "file": file}) for file in ("../../secret.txt", str(secret), "link")),
         *(("skill_view", {"name": name}) for name in ("../secret.txt", "off")),
-        *(("skill_manage", {"action": "write", "name": "s", "file": f, "content": "x"}) for f in ("../../secret.txt", "link")),
-        *(("skill_manage", {"action": "write", "name": "n", "category": c, "content": valid}) for c in ("..", "/tmp", "out")),
+        *(
+            ("skill_manage", {"action": "write", "name": "s", "file": f, "content": "x"})
+            for f in ("../../secret.txt", "link")
+        ),
+        *(
+            ("skill_manage", {"action": "write", "name": "n", "category": c, "content": valid})
+            for c in ("..", "/tmp", "out")
+        ),
         ("skill_manage", {"action": "write", "name": "../evil", "content": valid}),
         ("skill_manage", {"action": "delete", "name": ".."}),
     ]

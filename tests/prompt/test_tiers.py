@@ -37,12 +37,21 @@ def test_blocks_come_in_order_of_how_rarely_they_change(build, model, home, proj
     assert [part.name for part in context_report(agent, THREAD).parts if part.group.startswith("prompt")] == [
         *("identity", "general guidance", "guidance: memory", "guidance: recall", "guidance: session_search"),
         *("guidance: skill_manage", "guidance: kanban*", "steering", "guidance: computer_use"),
-        *("tool-use enforcement", "Gemini discipline", "execution discipline", "skills index", "environment", "platform"),
+        *(
+            "tool-use enforcement",
+            "Gemini discipline",
+            "execution discipline",
+            "skills index",
+            "environment",
+            "platform",
+        ),
         *("system_prompt", "project files", "MEMORY.md", "USER.md", "external memory", "date and model"),
     ]
 
 
-def test_soul_replaces_the_identity_but_only_for_an_agent_that_names_a_folder(first_request, home, model, provider, monkeypatch):
+def test_soul_replaces_the_identity_but_only_for_an_agent_that_names_a_folder(
+    first_request, home, model, provider, monkeypatch
+):
     (home / "SOUL.md").write_text("You are Ada.")
     system = first_request(cwd=home).system
     assert system.count("You are") == system.count("You are Ada.") == 1
@@ -81,7 +90,9 @@ def test_discipline_follows_the_model_or_the_switch(first_request, provider, nam
 def test_a_local_backend_reports_the_host_with_a_note_on_windows(first_request, project, monkeypatch):
     monkeypatch.setattr(platform, "system", lambda: "Windows")
     system = first_request(builtin_tools=["terminal"], cwd=project, profile="work").system
-    assert all(fact in system for fact in (f"Working directory: {project}.", "not PowerShell", "python3", "Profile: work"))
+    assert all(
+        fact in system for fact in (f"Working directory: {project}.", "not PowerShell", "python3", "Profile: work")
+    )
 
 
 @pytest.mark.parametrize("hangs", [False, True])

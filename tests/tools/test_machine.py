@@ -20,7 +20,9 @@ def use(build, provider, project):
     return run
 
 
-@pytest.mark.parametrize(("answer", "runs"), [(True, True), ("y", True), (False, False), ("use git", False), ({"a": 1}, False)])
+@pytest.mark.parametrize(
+    ("answer", "runs"), [(True, True), ("y", True), (False, False), ("use git", False), ({"a": 1}, False)]
+)
 def test_a_command_runs_only_after_approval(use, provider, project, answer, runs):
     use("terminal", {"command": "touch made"}, approve_commands=True)
     assert use.agent.get_state(THREAD).interrupts[0].value == {"tool": "terminal", "command": "touch made"}
@@ -48,7 +50,10 @@ def test_a_command_that_never_ends_is_stopped(use):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_read_file_pages_by_line_in_any_unicode_encoding(use, project, encoding):
     (project / "it's $(a).txt").write_text("één\r\ntwee\r\ndrie\r\n", encoding, newline="")
-    assert use("read_file", {"path": "it's $(a).txt", "limit": 2}) == "1\téén\n2\ttwee\n[More follows: continue with offset=3.]"
+    assert (
+        use("read_file", {"path": "it's $(a).txt", "limit": 2})
+        == "1\téén\n2\ttwee\n[More follows: continue with offset=3.]"
+    )
     assert use("read_file", {"path": "it's $(a).txt", "offset": 3}) == "3\tdrie"
 
 
@@ -79,4 +84,6 @@ def test_a_prefix_backend_runs_the_tools_and_hides_the_host(use, provider, proje
 
 
 def test_a_backend_that_cannot_start_is_an_error_result(use):
-    assert "could not start" in use("terminal", {"command": "ls"}, backend=CommandBackend([sys.executable + "-missing"]))
+    assert "could not start" in use(
+        "terminal", {"command": "ls"}, backend=CommandBackend([sys.executable + "-missing"])
+    )

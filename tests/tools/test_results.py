@@ -128,7 +128,9 @@ def test_blocks_images_artifacts_and_invalid_unicode_survive_a_spill(build, prov
     @tool(response_format="content_and_artifact")
     def rich():
         """Many things."""
-        return [{"type": "text", "text": "bad \udc80 byte\0"}, IMAGE, {"type": "text", "text": prose(20_000)}], {"rows": 3}
+        return [{"type": "text", "text": "bad \udc80 byte\0"}, IMAGE, {"type": "text", "text": prose(20_000)}], {
+            "rows": 3
+        }
 
     agent = build([rich])
     provider.will(call("rich"), lambda request: call("read_result", ref=ref_in(request.results[0]), limit=16))
@@ -149,7 +151,9 @@ def test_a_result_nested_too_deep_is_refused_clearly(build, provider):
     assert "nested more than 100 deep" in provider.requests[-1].last
 
 
-def test_with_a_backend_the_result_is_also_a_private_file_until_the_thread_is_deleted(build, provider, tmp_path, monkeypatch):
+def test_with_a_backend_the_result_is_also_a_private_file_until_the_thread_is_deleted(
+    build, provider, tmp_path, monkeypatch
+):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     agent = build(backend=LocalBackend())
     provider.will(call("fetch", page=1, words=60_000))

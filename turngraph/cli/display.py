@@ -43,6 +43,8 @@ class Display:
         self.redraw: Callable[[], None] | None = None
         """Set while a prompt is on screen. The open line is then drawn by the prompt, which would overwrite it."""
         self.ran_out_of_steps = False
+        self._held = ""
+        """The warning about an unknown window, kept until the endpoint has shown that it is there at all."""
 
     def show(self, mode: str, chunk: Any) -> None:
         if mode == "messages":
@@ -77,6 +79,9 @@ class Display:
         kind = event.get("type") if isinstance(event, dict) and "agent" in event else None
         if kind == "step":
             self.status = status_line(event)
+            if self._held:
+                self.note(self._held, "yellow")
+                self._held = ""
             if self.is_demo:
                 self.note(
                     f"step {event['step'] + 1}: {self.status}" + (f" · miss: {event['miss']}" if event["miss"] else "")
@@ -85,5 +90,9 @@ class Display:
             self.note(compaction_line(event), "magenta")
         elif kind == "step_budget":
             self.ran_out_of_steps = True
-        elif kind and kind != "model_error":  # that is followed by a compaction or by the error itself
+        elif kind and event["reason"] == "default_window":
+            self._held = notice_text(event)
+        elif kind == "model_error" or (kind == "retry" and event["reason"] == "network" and not self.status):
+            return  # a dead endpoint, like any error, ends in one line of its own
+        elif kind:
             self.note(notice_text(event), "yellow")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.types import Command, Interrupt
+from langgraph.types import Command
 
 from turngraph.cli.display import STREAM_MODES, Display
 from turngraph.cli.setup import builtin_tools, open_threads, settings_from
@@ -40,10 +40,9 @@ class Session:
         given: Any = {"messages": [{"role": "user", "content": text}]}
         try:
             while given is not None:
-                waiting: list[Interrupt] = []
                 async for mode, chunk in self.agent.astream(given, self.config, stream_mode=STREAM_MODES):
                     self.display.show(mode, chunk)
-                    waiting += chunk.get("__interrupt__", ()) if mode == "updates" else ()
+                waiting = (await self.agent.aget_state(self.config)).interrupts  # in the order of the calls
                 answers = {interrupt.id: await self._approval(interrupt.value, ask) for interrupt in waiting}
                 given = Command(resume=answers) if answers else None
         except asyncio.CancelledError:

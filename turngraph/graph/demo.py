@@ -15,10 +15,13 @@ from turngraph.settings import Settings
 from turngraph.state.messages import text_of
 
 REQUEST = "Tour the standard library, then tell me what heapq.py says a heap is. Never change a file."
-WINDOW = 16_000
+WINDOW = 8_000
 LIBRARY = Path(sysconfig.get_path("stdlib"))
-_MODULES = "bisect textwrap fnmatch shlex queue sched string copy glob csv gzip pprint selectors contextlib"
-_LINES = 150
+_MODULES = (
+    "bisect textwrap fnmatch shlex queue sched string copy glob csv gzip pprint selectors contextlib "
+    "abc base64 calendar cmd code decimal filecmp fractions getopt hmac"
+)
+_LINES = 80
 
 
 def _tour(last_result: str) -> list[tuple[str, dict[str, Any]]]:
@@ -60,7 +63,7 @@ def demo_options() -> AgentOptions:
     settings = Settings.model_construct().changed(
         {
             "context_window": WINDOW,
-            "max_output_tokens": 1000,
+            "max_output_tokens": 500,
             "cwd": LIBRARY,
             "skip_context_files": True,
             "load_soul": False,

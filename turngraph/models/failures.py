@@ -167,7 +167,11 @@ def _number(pattern: re.Pattern[str], text: str) -> int | None:
 def _wording(error: BaseException) -> str:
     response = getattr(error, "response", None)
     parts = [str(error), getattr(error, "code", None), getattr(error, "body", None)]
-    parts.append(response if isinstance(response, dict) else None)  # botocore
+    if isinstance(response, dict):  # botocore
+        parts.append(response)
+    elif response is not None and not parts[-1]:  # the SDK drops a body that is not the JSON it claims to be
+        with contextlib.suppress(AttributeError, RuntimeError):
+            parts.append(response.text)
     return " ".join((part if isinstance(part, str) else as_json(part))[:_MAX_TEXT] for part in parts if part)
 
 

@@ -19,13 +19,13 @@ def cannot_shrink(problem: str) -> ContextWindowError:
     )
 
 
-def require_room(turn: Turn) -> None:
-    """No compaction helps when the fixed part is what fills the window."""
-    limits = turn.limits
+def make_room(turn: Turn) -> bool:
+    """No compaction helps when the fixed part is what fills the window. True if rebuilding the prompt did."""
+    limits, before = turn.limits, turn.fixed_tokens
     if turn.prompt and turn.prompt["window"] > limits.window and turn.room < turn.fixed_tokens:
         turn.build_prompt()  # its files were cut for a larger window
     if turn.room > BARE_HANDOFF_TOKENS * 1.5:
-        return
+        return turn.fixed_tokens < before
     blocks = turn.prompt["blocks"] if turn.prompt else []
     sizes = {f"the prompt's block {block['name']!r}": block["tokens"] for block in blocks}
     sizes["the opening system messages"] = count_text(turn.system_text) - sum(sizes.values())

@@ -1,6 +1,6 @@
 """Before each request: does it fit, and is a compaction due?"""
 
-from turngraph.nodes.fitting import cannot_shrink, require_compression, require_room
+from turngraph.nodes.fitting import cannot_shrink, make_room, require_compression
 from turngraph.nodes.triggers import compact_or_continue
 from turngraph.nodes.turn import Turn, Update
 
@@ -9,7 +9,7 @@ MAX_PASSES = 3
 
 def preflight_check(turn: Turn) -> Update:
     if turn.tokens() > turn.limits.usable:
-        require_room(turn)
+        make_room(turn)
     tokens, usable, passes = turn.tokens(), turn.limits.usable, turn.meter.get("passes", 0)
     if tokens > usable:
         problem = f"the request needs {tokens:,} tokens and the window has room for {usable:,}"

@@ -2,11 +2,12 @@
 
 from turngraph.compression.last_resort import fitting_plan, without_media
 from turngraph.nodes.conclude import conclude
-from turngraph.nodes.fitting import cannot_shrink, require_room
+from turngraph.nodes.fitting import cannot_shrink, make_room
 from turngraph.nodes.triggers import is_cooling_down
 from turngraph.nodes.turn import Turn, Update
 from turngraph.state.records import Trigger
 
+_NOTHING = "there is nothing to compress yet"
 _AFTER_A_REFUSAL = 0.75
 """The provider has shown our count to be wrong, so the request shrinks to this share of it at most."""
 
@@ -14,11 +15,14 @@ _AFTER_A_REFUSAL = 0.75
 def prune(turn: Turn) -> Update:
     requested = turn.state.get("compaction_pass") or {}
     trigger: Trigger = requested.get("trigger", "manual")
+    if not turn.transcript:
+        return conclude(turn, trigger, None, [], _NOTHING)
     if trigger == "manual":
         turn.meter.pop("cooldown_until", None)
     else:
         turn.meter["passes"] = turn.meter.get("passes", 0) + 1
-        require_room(turn)
+        if make_room(turn):
+            return conclude(turn, trigger, None, ["rebuild_prompt"], "the prompt was cut to the smaller window")
     job = turn.job(trigger)
     if trigger == "payload" and (plan := without_media(job)):
         return conclude(turn, trigger, plan.record, plan.stages)
@@ -29,7 +33,7 @@ def prune(turn: Turn) -> Update:
     if is_refused and job.tokens(plan.record) >= size:
         raise cannot_shrink(turn.state["context_route"]["why"])
     if trigger == "manual" and not plan.summarize and job.tokens(plan.record) >= size:
-        return conclude(turn, trigger, None, [], "there is nothing to compress yet")
+        return conclude(turn, trigger, None, [], _NOTHING)
     if trigger != "manual" and job.tokens(plan.record) >= size:
         tokens = turn.tokens()  # the engine is told, as a response would have told it, that this saved nothing
         state = turn.meter.get("engine", {})

@@ -1,0 +1,85 @@
+"""Many workers, on a real PostgreSQL server that the test starts for itself."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.store.postgres import PostgresStore
+
+from tests.support.provider import call
+from tests.support.talk import THREAD, fetches, python, say
+from turngraph import compress, delete_thread, steer
+
+ASYNC_WORKER = """
+import asyncio, sys
+from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+from langgraph.store.postgres.aio import AsyncPostgresStore
+from tests.support.talk import THREAD, fetch, say
+from turngraph import OpenAIChat, Settings, create_context_agent
+
+async def main(dsn, url, home):
+    async with AsyncPostgresSaver.from_conn_string(dsn) as saver, AsyncPostgresStore.from_conn_string(dsn) as store:
+        settings = Settings(context_window=6000, max_output_tokens=500, home=home)
+        model = OpenAIChat(model="test", base_url=url)
+        agent = create_context_agent(model, [fetch], settings=settings, checkpointer=saver, store=store)
+        await agent.ainvoke(say("look back"), THREAD)
+
+asyncio.run(main(*sys.argv[1:]))
+"""
+
+
+@pytest.fixture
+def dsn():
+    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or list(filter(None, [shutil.which("initdb")]))
+    if not found:
+        (pytest.fail if os.environ.get("REQUIRE_POSTGRES") else pytest.skip)("no PostgreSQL server is installed")
+    programs, user = Path(found[-1]).resolve().parent, "nobody" if os.geteuid() == 0 else None  # it refuses root
+    with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+        probe.close()
+        if user:
+            shutil.chown(folder, user)
+
+        def run(program, *arguments):
+            command = [programs / program, "-D", f"{folder}/data", *arguments]
+            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+        run("initdb", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+        run("pg_ctl", "-w", "-l", f"{folder}/log", "-o", f"-h 127.0.0.1 -p {port} -k {folder} -F", "start")
+        yield f"postgresql://test@127.0.0.1:{port}/postgres"
+        run("pg_ctl", "-m", "immediate", "stop")
+
+
+def test_another_worker_with_an_empty_home_continues_reads_and_recalls(dsn, build, provider, home, tmp_path):
+    with PostgresSaver.from_conn_string(dsn) as saver, PostgresStore.from_conn_string(dsn) as store:
+        saver.setup()
+        store.setup()
+        agent = build(window=6000, checkpointer=saver, store=store, system_prompt="From the first worker.")
+        provider.will(call("fetch", page=77, words=60_000), *fetches(25))
+        agent.invoke(say("go \0 on"), THREAD)
+        compress(agent, THREAD)
+        agent.invoke(say("settle"), THREAD)
+        steer(agent, THREAD, "Be brief.")
+
+        first = len(provider.requests)
+        provider.will(call("recall", query="kumquat3"), call("recall", query="kumquat77"))
+        provider.will(lambda request: call("read_result", ref=re.search(r"ref (\w+)", request.last)[1], offset=-9))
+        assert python(ASYNC_WORKER, dsn, provider.url, tmp_path / "empty").stderr == ""
+        resumed, recalled, _, read = provider.requests[first:]
+        assert resumed.extends(provider.requests[first - 1])
+        assert "is kumquat3" in recalled.last
+        assert "Be brief." in recalled.last
+        assert read.last.endswith("kumquat77")
+        assert not (tmp_path / "empty").exists()
+        assert not list(home.iterdir())
+
+        delete_thread(agent, THREAD)
+        assert not store.search(("turngraph",))
+        assert not agent.get_state(THREAD).values

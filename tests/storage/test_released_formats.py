@@ -1,0 +1,62 @@
+"""Databases written by released versions. A release that changes a format adds a file, and never replaces one.
+
+`python -m tests.storage.test_released_formats PATH` writes the conversation below with the current code.
+"""
+
+import gzip
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from langgraph.types import Command, interrupt
+
+from tests.support.provider import SUMMARY, Provider, call, calls
+from tests.support.talk import THREAD, fetch, fetches, say, transcript
+from turngraph import OpenAIChat, Settings, SqliteCheckpointer, context_report, create_context_agent
+
+RELEASED = sorted(Path(__file__).parent.glob("released/*.db.gz"))
+
+
+def confirm() -> str:
+    return interrupt("Go ahead?")
+
+
+def write_conversation(path):
+    provider = Provider()
+    provider.will(call("fetch", page=77, words=9000), *fetches(12), "First answer.")
+    provider.will(calls(("fetch", {"page": 50, "words": 5}), ("confirm", {})))
+    with SqliteCheckpointer(path) as saver:
+        settings = Settings(context_window=4000, max_output_tokens=500, download_vocabulary=False)
+        model = OpenAIChat(model="test", base_url=provider.url)
+        agent = create_context_agent(
+            model, [fetch, confirm], system_prompt="As stored.", settings=settings, checkpointer=saver
+        )
+        agent.invoke(say("First request."), THREAD)
+        agent.invoke(say("Second request."), THREAD)
+        saver.conn.execute("VACUUM")
+
+
+def test_there_is_a_released_database():
+    assert RELEASED
+
+
+@pytest.mark.parametrize("packed", RELEASED, ids=lambda path: path.name)
+def test_a_released_database_opens_whole_and_its_thread_continues(build, provider, home, packed):
+    (home / "threads.db").write_bytes(gzip.decompress(packed.read_bytes()))
+    agent = build([fetch, confirm], window=8000)
+    assert len(transcript(agent)) == 30
+    report = context_report(agent, THREAD)
+    assert (len(report.steps), bool(report.compactions)) == (15, True)
+
+    provider.will(call("recall", query="kumquat77"))
+    provider.will(lambda request: call("read_result", ref=re.search(r"ref (\w+)", request.last)[1], offset=-9))
+    agent.invoke(Command(resume="yes"), THREAD)
+    resumed = provider.requests[0]
+    assert resumed.results[-2:] == [fetch(50, 5), "yes"]
+    assert all(text in resumed.text for text in ("As stored.", "First request.", "Second request.", SUMMARY))
+    assert provider.requests[-1].last.endswith("kumquat77")
+
+
+if __name__ == "__main__":
+    write_conversation(sys.argv[1])
