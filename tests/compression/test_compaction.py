@@ -168,7 +168,7 @@ def test_pruning_dedupes_digests_shortens_arguments_and_strips_old_images():
     assert len(json.dumps(view[7].tool_calls[0]["args"])) < 400
     assert view[7].tool_calls[0]["args"]["rows"][0]["text"].startswith(prose(20))
     assert "image or file removed" in view[0].text
-    assert IMAGE in view[11].content
+    assert IMAGE in next(m.content for m in view if "and this" in m.text)
     assert messages[2].text.startswith(prose(20, 1))
 
 

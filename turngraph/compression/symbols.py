@@ -38,7 +38,7 @@ def _words_of(message: AnyMessage) -> str:
     return "\n".join([text_of(message), *strings_in([call["args"] for call in calls_of(message)])])[:_SCANNED_CHARS]
 
 
-def _symbols_in(text: str) -> list[str]:
+def symbols_in(text: str) -> list[str]:
     return [token for token in dict.fromkeys(_TOKEN.findall(text)) if _UNGUESSABLE.search(token)]
 
 
@@ -51,7 +51,7 @@ def _symbols_of(message: AnyMessage, redact: Redactor) -> list[str]:
     """Redacted first: `password=hunter22` is a secret only while its two halves are together."""
     known = _by_redactor(message)
     if redact not in known:
-        known[redact] = _symbols_in(redact(_words_of(message)))
+        known[redact] = symbols_in(redact(_words_of(message)))
     return known[redact]
 
 

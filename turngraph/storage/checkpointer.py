@@ -156,14 +156,17 @@ class SqliteCheckpointer(SqliteSaver):
         if not target:
             return super().get_delta_channel_history(config=config, channels=channels)
         with self.database.reading():
-            cached = self._histories.get(address)
-            if not (cached and set(channels) <= cached.histories.keys() and self._advance(cached, address, target)):
+            if not self._advance(address, channels, target):
+                self._histories.pop(address, None)  # freed before its successor is read
                 histories = super().get_delta_channel_history(config=config, channels=channels)
-                cached = self._histories[address] = CachedHistory(target, histories)
-            return {channel: cached.copy_of(channel) for channel in channels}
+                self._histories[address] = CachedHistory(target, histories)
+            return {channel: self._histories[address].copy_of(channel) for channel in channels}
 
-    def _advance(self, cached: CachedHistory, address: tuple[str, str], target: str) -> bool:
-        """Bring a cached history up to `target`, if that descends from it with no snapshot between."""
+    def _advance(self, address: tuple[str, str], channels: Sequence[str], target: str) -> bool:
+        """Bring the cached history up to `target`, if that descends from it with no snapshot between."""
+        cached = self._histories.get(address)
+        if cached is None or not set(channels) <= cached.histories.keys():
+            return False
         query = {"thread": address[0], "ns": address[1], "target": target, "since": cached.checkpoint_id}
         chain = self.conn.execute(_ANCESTORS_SINCE, query).fetchall()
         if not chain or chain[-1][0] != cached.checkpoint_id or not cached.is_intact():

@@ -37,8 +37,8 @@ def searchable(text: str) -> str:
 
 
 def terms_of(query: str) -> list[str]:
-    """The query's words, with no punctuation left that FTS5 could read as syntax."""
-    words = list(dict.fromkeys(_MARKS.sub(" ", searchable(query[:MAX_QUERY_CHARS])).lower().split()))
+    """The query's words, with no punctuation left that FTS5 could read as syntax. Repeats stay: they count."""
+    words = _MARKS.sub(" ", searchable(query[:MAX_QUERY_CHARS])).lower().split()
     return ([word for word in words if word not in _FUNCTION_WORDS] or words)[:MAX_QUERY_TERMS]
 
 

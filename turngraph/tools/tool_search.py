@@ -4,6 +4,7 @@ import math
 import operator
 import threading
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from cachetools import LRUCache
@@ -11,8 +12,10 @@ from langchain_core.embeddings import Embeddings
 
 from turngraph.storage.search import TextIndex, searchable, terms_of
 
-NAME_WEIGHT, DESCRIPTION_WEIGHT, PARAMETERS_WEIGHT = 2.0, 1.0, 0.5
-LEXICAL_WEIGHT = 0.25
+NAME_WEIGHT, DESCRIPTION_WEIGHT, PARAMETERS_WEIGHT = 3.0, 1.0, 1.0
+PHRASE_WEIGHT = 0.3
+"""Extra credit for two words that stand together in the tool as they do in the query."""
+LEXICAL_WEIGHT = 0.2
 """BM25's part in a hybrid score, the best match counting as 1. The rest is cosine similarity."""
 _CANDIDATES = 200
 _EMBEDDED_CHARS = 1000
@@ -58,7 +61,10 @@ class ToolSearch:
         self._texts = [f"{searchable(name)}: {about}"[:_EMBEDDED_CHARS] for name, about, _ in fields] if vectors else []
 
     def find(self, query: str, limit: int) -> list[str]:
-        scores = dict(self._index.search(terms_of(query), _CANDIDATES if self._vectors else limit))
+        terms = terms_of(query)
+        scores = dict(self._index.search(terms, _CANDIDATES))
+        for row, score in self._index.search([" ".join(pair) for pair in pairwise(terms)], _CANDIDATES):
+            scores[row] = scores.get(row, 0) + PHRASE_WEIGHT * score
         if self._vectors:
             best = max(scores.values(), default=1.0)
             scores = {
