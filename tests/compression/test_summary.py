@@ -142,6 +142,8 @@ def test_the_redactor_can_be_replaced(talked, provider):
         ("postgres://ann:s3cr3t@db/x", "s3cr3t"),
         ('{"client_secret": "correcthorse"}', "correcthorse"),
         ("İ export AWS_SECRET_ACCESS_KEY=wJalrXUtnFEMI/K7MDENG", "wJalr"),
+        ('password   = "Xk9(mQ2 vLp"', "vLp"),
+        ("curl -u admin:letmein1 host", "letmein1"),
         ("id AKIA" + "A1" * 8, "AKIA"),
         ("-----BEGIN RSA PRIVATE KEY-----\nMIIEow\n-----END RSA PRIVATE KEY-----", "MIIEow"),
     ],

@@ -190,9 +190,9 @@ def test_a_tool_hands_over_to_another_node(parent, provider):
     def wire(builder):
         builder.add_node("billing", lambda _: {"messages": [AIMessage("billing here")]}).add_edge(START, "researcher")
 
-    provider.will(call("transfer"))
-    result = parent([transfer], wire=wire).invoke(say("go"), THREAD)
-    assert [m.text for m in result["messages"]] == ["go", "", "sent on", "billing here"]
+    provider.will(calls(("transfer", {}), ("fetch", {"page": 1, "words": 2})))
+    result = parent([transfer, fetch], wire=wire).invoke(say("go"), THREAD)
+    assert [m.text for m in result["messages"]] == ["go", "", "sent on", fetch(1, 2), "billing here"]
 
 
 def test_recall_steering_and_deletion_work_through_the_parent(parent, provider):

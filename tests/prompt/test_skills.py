@@ -44,7 +44,8 @@ def test_the_index_is_by_category_with_sixty_characters_each(add, index, home, f
     add("solo", f"description: {'y' * 60}")
     (home / "skills/research/DESCRIPTION.md").write_text("---\ndescription: Finding things.\n---")
     assert index(folded_skill_categories=["media"]) == (
-        f"general:\n- solo: {'y' * 60}\nmedia [names only]: clip\nresearch: Finding things.\n- arxiv-search: {'x' * 57}..."
+        f"general:\n- solo: {'y' * 60}\nmedia [names only]: clip\n"
+        f"research: Finding things.\n- arxiv-search: {'x' * 57}..."
     )
     assert first_request.notices[0].endswith("skills: arxiv-search")
 

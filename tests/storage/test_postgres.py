@@ -75,7 +75,7 @@ def test_another_worker_with_an_empty_home_continues_reads_and_recalls(dsn, buil
         resumed, recalled, _, read = provider.requests[first:]
         assert resumed.extends(provider.requests[first - 1])
         assert "is kumquat3" in recalled.last
-        assert "Be brief." in recalled.last
+        assert resumed.messages[-3]["content"] == "Be brief."
         assert read.last.endswith("kumquat77")
         assert not (tmp_path / "empty").exists()
         assert not list(home.iterdir())

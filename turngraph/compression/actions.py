@@ -35,6 +35,7 @@ class Action:
     """What a write wrote."""
     edits: tuple[tuple[str, str], ...] = ()
     """(old text, new text)."""
+    replaces_all: bool = False
 
     @property
     def is_on_file(self) -> bool:
@@ -53,8 +54,9 @@ class Exchange:
     @property
     def exit_code(self) -> int | None:
         text = text_of(self.result)
-        match = _EXIT_CODE.search(text[-_EDGE_CHARS:]) or _EXIT_CODE.search(text[:_EDGE_CHARS])
-        return int(match[1]) if match else None
+        opening, closing = text[:_EDGE_CHARS].partition("\n")[0], text.rstrip()[-_EDGE_CHARS:].rpartition("\n")[2]
+        stated = _EXIT_CODE.findall(closing) or _EXIT_CODE.findall(opening)  # a tool states it on a line at either end
+        return int(stated[-1]) if stated else None
 
     @property
     def failed(self) -> bool:
@@ -69,6 +71,10 @@ def _first(arguments: dict[str, Any], names: Sequence[str]) -> str | None:
     return next((plain[name] for name in names if isinstance(plain.get(name), str)), None)
 
 
+def _replaces_all(change: dict[str, Any]) -> bool:
+    return any(value is True and str(key).lower().endswith("all") for key, value in change.items())
+
+
 def action_of(call: ToolCall) -> Action:
     arguments = call["args"]
     path, command, query = _first(arguments, _PATH), _first(arguments, _COMMAND), _first(arguments, _QUERY)
@@ -81,7 +87,7 @@ def action_of(call: ToolCall) -> Action:
     changes = [change for change in (batch if isinstance(batch, list) else [arguments]) if isinstance(change, dict)]
     edits = tuple((_first(change, _OLD) or "", new) for change in changes if (new := _first(change, _NEW)) is not None)
     if edits or _CHANGES.search(verb):
-        return Action(call, "edit", path, edits=edits)
+        return Action(call, "edit", path, edits=edits, replaces_all=any(map(_replaces_all, changes)))
     if (content := _first(arguments, _CONTENT)) is not None:
         return Action(call, "write", path, content=content)
     return Action(call, "read", path) if _READS.search(verb) else Action(call, "other")

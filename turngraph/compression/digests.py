@@ -1,11 +1,12 @@
 """One line in place of a tool result: what the tool did, and where the output still is."""
 
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from turngraph.compression.actions import Exchange
-from turngraph.compression.text import one_line
-from turngraph.state.messages import as_json, media_of, ref_of, spill_of, text_of
+from turngraph.compression.text import TEXT, one_line
+from turngraph.state.messages import as_json, media_of, payload_of, ref_of, spill_of
 
 Digester = Callable[[dict[str, Any], str], str]
 """Given a call's arguments and its output, says in a line what it did."""
@@ -22,7 +23,7 @@ def outcome_of(exchange: Exchange) -> str:
 
 def digest_of(exchange: Exchange, digesters: Mapping[str, Digester], redact: Callable[[str], str]) -> str:
     """Secrets go before the cut, which could otherwise leave half of one that no pattern matches."""
-    action, text = exchange.action, text_of(exchange.result)
+    action, text = exchange.action, payload_of(exchange.result)
     name, spill = action.call["name"], spill_of(exchange.result)
     size = f"{spill['chars']:,} chars" if spill else f"{len(text.splitlines()):,} lines"
     size += f", {len(media)} images or files" if (media := media_of(exchange.result)) else ""
@@ -31,16 +32,23 @@ def digest_of(exchange: Exchange, digesters: Mapping[str, Digester], redact: Cal
         return one_line(redact(whole[: chars * 8]), chars)
 
     target = brief(action.target, _TARGET_CHARS) if action.kind in ("shell", "search") else redact(action.target[:300])
-    if name in digesters:
-        said = brief(digesters[name](action.call["args"], text), _CUSTOM_CHARS)
-    elif action.kind == "shell":
-        said = f"ran `{target}` -> {outcome_of(exchange)}, {size}"
-    elif exchange.failed:
-        said = f"failed: {brief(text, _OPENING_CHARS)}"
-    elif action.kind == "search":
-        said = f"searched for `{target}` -> {size}"
-    elif action.kind == "other":
-        said = f"{brief(as_json(action.call['args']), _TARGET_CHARS)} -> {size}: {brief(text, _OPENING_CHARS)}"
+    facts = {"target": target, "size": size, "outcome": outcome_of(exchange)}
+    if custom := _custom(digesters.get(name), action.call["args"], text):
+        said = brief(custom, _CUSTOM_CHARS)
     else:
-        said = f"read {target} ({size})" if action.kind == "read" else f"changed {target}"
+        kind = "failed" if exchange.failed and action.kind != "shell" else action.kind
+        if kind in ("failed", "other"):
+            facts |= {
+                "target": brief(as_json(action.call["args"]), _TARGET_CHARS),
+                "opening": brief(text, _OPENING_CHARS),
+            }
+        said = TEXT[f"digest_{kind}"].format(**facts)
     return f"[{name}] {said}; ref {ref_of(exchange.result)}"
+
+
+def _custom(digester: Digester | None, arguments: dict[str, Any], output: str) -> str | None:
+    try:
+        return digester(arguments, output) if digester else None
+    except Exception:  # the caller's code, given whatever the model sent; it must not block every compaction
+        logging.getLogger("turngraph").exception("a digest function failed, so the default digest is used")
+        return None

@@ -13,6 +13,7 @@ from turngraph.settings import Settings
 from turngraph.state.records import Trigger
 
 EngineState = dict[str, Any]
+Moment = Literal["preflight", "response"]
 
 MIN_SAVING = 0.1
 MAX_INEFFECTIVE = 2
@@ -26,7 +27,7 @@ class Pressure:
 
     tokens: int
     """Before a request, our count of it. After a response, the provider's count of its prompt."""
-    moment: Literal["preflight", "response"]
+    moment: Moment
     limits: Limits
     settings: Settings
     reported: int | None = None

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from langchain_core.messages import AnyMessage
 
 from turngraph.compression.actions import Exchange
-from turngraph.state.memo import per_message
-from turngraph.state.messages import spill_of, text_of
+from turngraph.compression.redaction import Redactor, redacted_words
+from turngraph.state.memo import per_message_and
+from turngraph.state.messages import spill_of
 
 DISTINCT_CHARS = 12
 """A shorter line, such as a closing brace, says nothing about where in a file it is."""
@@ -60,6 +61,13 @@ class KnownFile:
         for line in self.lines[max(span.start - NEAR_AN_EDIT, 0) : span.start + len(fresh) + NEAR_AN_EDIT]:
             line.seen, line.weight = when, max(line.weight, 1)
 
+    def replace_all(self, old: str, new: str, when: int) -> None:
+        if not old or "\n" in old:
+            self.lines = []
+        for line in self.lines:
+            if old in line.text:
+                line.text, line.seen = line.text.replace(old, new), when
+
     def _splice(self, span: range, fresh: list[Line]) -> None:
         """Put in lines whose neighbours in the file are not known."""
         for line in (*fresh[:1], *self.lines[span.stop : span.stop + 1]):
@@ -83,15 +91,20 @@ def distinct_lines(texts: Sequence[str]) -> set[str]:
     return {text for text in texts if len(text.strip()) >= DISTINCT_CHARS}
 
 
-@per_message
-def lines_shown(result: AnyMessage) -> list[str]:
+def lines_shown(text: str) -> list[str]:
     """Line numbers cost tokens and go stale with the first edit, so a gutter of them is taken off."""
-    lines = text_of(result).split("\n")
+    lines = text.split("\n")
     numbered = [line[gutter.end() :] for line in lines if (gutter := _GUTTER.match(line))]
     return numbered if len(numbered) * 2 > len(lines) else lines
 
 
-def known_files(exchanges: Sequence[Exchange]) -> dict[str, KnownFile]:
+@per_message_and
+def _lines_read(result: AnyMessage, redact: Redactor) -> list[str]:
+    return lines_shown(redacted_words(result, redact))
+
+
+def known_files(exchanges: Sequence[Exchange], redact: Redactor) -> dict[str, KnownFile]:
+    """Redacted whole, before any passage is chosen: a piece of a private key does not look like one."""
     files: dict[str, KnownFile] = {}
     for when, exchange in enumerate(exchanges):
         action = exchange.action
@@ -100,11 +113,15 @@ def known_files(exchanges: Sequence[Exchange]) -> dict[str, KnownFile]:
         file = files.setdefault(action.target, KnownFile())
         file.touches.append(when)
         if action.kind == "read" and not spill_of(exchange.result):
-            file.read(lines_shown(exchange.result), when, any(map(_RANGE_ARGUMENT.search, action.call["args"])))
+            is_partial = any(map(_RANGE_ARGUMENT.search, action.call["args"]))
+            file.read(_lines_read(exchange.result, redact), when, is_partial)
         elif action.kind == "write":
-            file.lines = [Line(text, when, 1) for text in action.content.split("\n")]
+            file.lines = [Line(text, when, 1) for text in redact(action.content).split("\n")]
         elif action.kind == "edit" and not action.edits:  # changed in a way that cannot be followed
             file.lines = []
         for old, new in action.edits:
-            file.edit(old, new, when)
+            if action.replaces_all:
+                file.replace_all(old, redact(new), when)
+            else:
+                file.edit(old, redact(new), when)
     return files

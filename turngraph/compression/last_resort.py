@@ -1,6 +1,7 @@
 """The step that needs no model and always fits, whatever the engine did."""
 
 from dataclasses import replace
+from itertools import accumulate
 
 from turngraph.compression.boundaries import current_request, round_start
 from turngraph.compression.engine import ContextEngine
@@ -10,7 +11,7 @@ from turngraph.compression.pruning import Pruning
 from turngraph.compression.text import abridge
 from turngraph.compression.view import window_start
 from turngraph.models.tokens import count_message
-from turngraph.state.messages import is_request, media_of, ref_of, text_of
+from turngraph.state.messages import is_request, media_of, payload_of, ref_of
 
 STAGE = "last_resort"
 BARE_HANDOFF_TOKENS = 140
@@ -36,9 +37,7 @@ def make_fit(job: CompactionJob, target: int) -> CompactionPlan:
     transcript, full = job.transcript, Budgets.of(job)
     spare = max(target - job.fixed, 0)
     request = current_request(transcript)
-    is_oversize = (
-        job.fixed + BARE_HANDOFF_TOKENS + sum(count_message(transcript[i]) for i in request) > job.limits.usable
-    )
+    oversize = _oversize(job, request)
     for scale in _SCALES:
         share = scale * min(spare / max(job.room, 1), 1)
         budgets = replace(
@@ -54,8 +53,7 @@ def make_fit(job: CompactionJob, target: int) -> CompactionPlan:
             tail_floor=False,
         )
         planner = Planner(job, budgets)
-        if is_oversize:
-            _abridge(planner.pruning, request, int(spare * _OVERSIZE_SHARE * max(scale, 1 / 16)))
+        _abridge(planner.pruning, oversize, int(spare * _OVERSIZE_SHARE * max(scale, 1 / 16)))
         newest = [i for i in range(round_start(transcript, len(transcript) - 1), len(transcript)) if i not in request]
         if scale < 1:
             _abridge(planner.pruning, newest, int(spare * scale / 2))
@@ -70,12 +68,20 @@ def make_fit(job: CompactionJob, target: int) -> CompactionPlan:
     return CompactionPlan(plan.record, [*plan.stages, STAGE])
 
 
+def _oversize(job: CompactionJob, request: list[int]) -> list[int]:
+    """The largest of the user's current messages, as many as must give way for the rest to fit."""
+    by_size = sorted(request, key=lambda index: count_message(job.transcript[index]))
+    spare = job.limits.usable - job.fixed - BARE_HANDOFF_TOKENS
+    totals = accumulate(count_message(job.transcript[index]) for index in by_size)
+    return [index for index, total in zip(by_size, totals, strict=True) if total > spare]
+
+
 def _abridge(pruning: Pruning, indexes: list[int], budget: int) -> None:
     """Each message over its even share of `budget` becomes head, tail and a reference."""
     for index in indexes:
         message = pruning.transcript[index]
         if count_message(message) > (each := budget // len(indexes)):
-            text = abridge(text_of(message), each, ref_of(message))
+            text = abridge(payload_of(message), each, ref_of(message))
             no_media = {"no_media": True} if media_of(message) else {}
             pruning.replace(index, "abridge", even_pinned=True, text=text, **no_media)
 

@@ -20,11 +20,8 @@ class Limits:
     output_cap: int | None
     """The cap to send, when there is one."""
     threshold: int
-
-    @property
-    def usable(self) -> int:
-        """The largest prompt that we send. The margin covers the error of counting what is new."""
-        return int((self.window - self.reserve) * (1 - COUNTING_MARGIN))
+    usable: int
+    """The largest prompt that we send. A margin covers the error of counting what is new."""
 
 
 def threshold_for(room: int, share: float | None) -> int:
@@ -41,4 +38,5 @@ def limits_for(window: int, cap: int | None, settings: Settings, learned: Learne
         cap = window // 4  # it was chosen for a larger window than this turned out to be
     reserve = cap or min(DEFAULT_RESERVE, window // 4)
     room = min(window - reserve, learned.get("refused_at", window))
-    return Limits(window, reserve, cap, threshold_for(room, settings.compression_threshold))
+    usable = int((window - reserve) * (1 - COUNTING_MARGIN))
+    return Limits(window, reserve, cap, threshold_for(room, settings.compression_threshold), usable)

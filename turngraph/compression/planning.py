@@ -15,12 +15,13 @@ from turngraph.compression.ledger import ledger_of
 from turngraph.compression.markers import defused_for_handoff
 from turngraph.compression.pruning import Pruning
 from turngraph.compression.quoting import quote_pinned, quote_requests
+from turngraph.compression.redaction import words_of
 from turngraph.compression.symbols import symbol_index, topic_of
 from turngraph.compression.text import TEXT, abridge
 from turngraph.compression.view import opening_system, view_of, window_start
 from turngraph.compression.working_set import working_set
 from turngraph.models.tokens import count_messages
-from turngraph.state.messages import calls_of, full_text, point_at, strings_in
+from turngraph.state.messages import full_text, point_at
 from turngraph.state.records import Compaction
 
 REQUESTS_SHARE = 0.12
@@ -145,13 +146,10 @@ class Planner:
     def _files(self) -> str:
         transcript = self.transcript
         whole = [transcript[index] for index in range(self.tail, len(transcript)) if self.pruning.shows_whole(index)]
-        written = strings_in([call["args"] for message in whole for call in calls_of(message)])
-        lines = [*(line for message in whole for line in lines_shown(message)), *"\n".join(written).split("\n")]
+        lines = [line for message in whole for line in lines_shown(words_of(message))]
         spoken = [message for message in transcript[-TOPIC_MESSAGES:] if not isinstance(message, ToolMessage)]
         topic = topic_of([*(transcript[index] for index in current_request(transcript)), *spoken])
-        text = working_set(
-            self.exchanges, set(map(str.strip, lines)), topic, self.budgets.working_set, self.job.limits.window
-        )
+        text = working_set(self.job, self.exchanges, set(map(str.strip, lines)), topic, self.budgets.working_set)
         return defused_for_handoff(self.job.redact(text))
 
 

@@ -10,7 +10,7 @@ from turngraph.compression.digests import digest_of
 from turngraph.compression.job import CompactionJob
 from turngraph.compression.text import TEXT
 from turngraph.compression.view import indexes_in_view, replacement_for, window_start
-from turngraph.state.messages import as_json, calls_of, fingerprint, is_pinned, media_of, point_at, text_of
+from turngraph.state.messages import as_json, calls_of, fingerprint, is_pinned, media_of, payload_of, point_at
 from turngraph.state.records import Compaction, Replacement
 
 WORTH_A_DIGEST = 200
@@ -47,7 +47,7 @@ class Pruning:
     def drop_repeats(self, tail: int) -> None:
         later: set[str] = set()
         for exchange in reversed(self.exchanges):
-            text = text_of(exchange.result)
+            text = payload_of(exchange.result)
             if exchange.result_index < tail and text in later and not self.has(exchange.result_index, "text"):
                 self.digest([exchange], f" {TEXT['same_as_later']}", "dedupe")
             if not media_of(exchange.result):
@@ -55,7 +55,7 @@ class Pruning:
 
     def digest(self, exchanges: Iterable[Exchange], note: str = "", stage: str = "digest") -> None:
         for exchange in exchanges:
-            index, text, has_media = exchange.result_index, text_of(exchange.result), bool(media_of(exchange.result))
+            index, text, has_media = exchange.result_index, payload_of(exchange.result), bool(media_of(exchange.result))
             if not self.has(index, "text") and (len(text) > WORTH_A_DIGEST or has_media):
                 line = digest_of(exchange, self.job.digesters, self.job.redact) + note
                 if has_media or len(line) < len(text):

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from langchain_core.messages import AnyMessage, HumanMessage
+from langchain_core.messages import AnyMessage
 
 from turngraph.compression.handoff import split_handoff, tagged
 from turngraph.compression.markers import defused_for_handoff
 from turngraph.compression.text import TEXT, abridge
 from turngraph.models.tokens import count_text
-from turngraph.state.messages import encodable, full_text, is_pinned, media_of, ref_of, text_of
+from turngraph.state.messages import encodable, full_text, is_from_user, is_pinned, media_of, ref_of, text_of
 
 SHORTEST_QUOTE = 160
 """Tokens. Below this an abridged request says too little, so older ones are left out instead."""
@@ -30,7 +30,7 @@ def quote_requests(messages: Iterable[AnyMessage], budget: int) -> str:
     """All of them if they fit; else the longest are abridged; else the first is kept, then the newest."""
     quotes = []
     for message in messages:
-        if isinstance(message, HumanMessage) and not is_pinned(message):
+        if is_from_user(message) and not is_pinned(message):
             imported = split_handoff(message)
             texts = [*imported.requests, imported.rest] if imported else [text_of(message)]
             texts[-1] += f"\n{TEXT['media_removed']}" if media_of(message) else ""
@@ -53,7 +53,7 @@ def quote_pinned(messages: Iterable[AnyMessage], budget: int) -> str:
     texts = _within(quotes, budget)
     lines = [TEXT["pinned_left_out"].format(count=len(pinned) - len(texts))] if len(texts) < len(pinned) else []
     for message, text in zip(pinned[len(pinned) - len(texts) :], texts, strict=True):
-        if isinstance(message, HumanMessage):
+        if is_from_user(message):
             lines.append(tagged("request", encodable(text), ' pinned="true"'))
         else:
             lines.append(tagged("pinned", defused_for_handoff(text), f' from="{message.type}"'))

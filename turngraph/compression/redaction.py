@@ -3,42 +3,51 @@
 import re
 from collections.abc import Callable, Iterable
 
+from langchain_core.messages import AnyMessage
+
+from turngraph.state.memo import per_message_and
+from turngraph.state.messages import calls_of, payload_of, strings_in
+
 Redactor = Callable[[str], str]
 Replace = Callable[[re.Match[str]], str]
 
 REDACTED = "[REDACTED]"
+MAX_SCANNED_CHARS = 200_000
 
 _PRIVATE_KEY = re.compile(
-    r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?:[A-Za-z0-9+/=\s\\:,]|-(?!----)){0,16000}+"
-    r"(?:-----END [A-Z ]{0,40}-----)?"
+    r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
+    r"(?:(?:[^-]|-(?!----)){0,16000}+-----END [A-Z ]{0,40}-----|[A-Za-z0-9+/=\s\\→|]{0,16000}+)"
 )
+_WORD_START = r"(?:(?<![A-Za-z0-9_])|(?<=\\[nrt]))"  # in JSON, a line break before a key reads as the letter n
 _KEY_PREFIXES = (
     *("sk-", "sk_live_", "sk_test_", "rk_live_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-"),
     *("xox", "hf_", "gsk_", "xai-", "npm_", "pypi-", "AIza", "lsv2_", "ya29."),
 )
 _KNOWN_KEY = re.compile(
-    rf"\b(?:{'|'.join(map(re.escape, _KEY_PREFIXES))})"
+    rf"{_WORD_START}(?:(?:{'|'.join(map(re.escape, _KEY_PREFIXES))})"
     r"(?=[\w-]{0,64}[0-9A-Z])[\w-]{16,512}"
-    r"|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b"
-    r"|(?<![\w-])eyJ[\w-]{8,512}+\.[\w-]{8,8192}+\.[\w-]{8,2048}"
+    r"|(?:AKIA|ASIA)[A-Z0-9]{16}\b"
+    r"|eyJ[\w-]{8,512}+\.[\w-]{8,8192}+\.[\w-]{8,2048})"
 )
-_AUTHORIZATION = re.compile(r"((?:Bearer|uthorization: (?:Basic|[Tt]oken|bearer)) )[\w.~+/=-]{16,4096}")
+_CREDENTIAL = re.compile(
+    r"(bearer |authorization: (?:basic|token) )[\w.~+/=-]{16,4096}|(-u [\w.@-]{1,64}:)\D\S{2,256}", re.IGNORECASE
+)
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,128}+:)[^\s/@]{1,256}+(?=@)")
 _ASSIGNED = re.compile(
-    r"""((?:password|passwd|passphrase|secret|token|(?:api|access|secret|private)[_-]?key)\\?["']?"""
-    r"""(?:[ \t]{0,4}[:=][ \t]{0,4}| is | ))(?:(\\?["'])([^\s"'\\]{6,512}+)|([^\s"'\\,;&)`]{6,512}+))""",
+    r"""((?:password|passwd|passphrase|secret|token|(?:api|access|secret|private)[_-]?key)(?:_base)?\\?["']?"""
+    r"""(?:[ \t]{0,40}[:=][ \t]{0,40}| is | ))(?:(\\?["'])([^\n"'\\]{6,512}+)|([^\s"'\\,;&)`]{6,512}+))""",
     re.IGNORECASE,
 )
-_CODE = re.compile(r"[(\[{<]|^[$=*/~]|^[A-Za-z_][\w]{0,64}(?:\.[A-Za-z_]\w{0,64})+$")
+_CODE = re.compile(r"[(\[{<]|^[$=*~]|^[A-Za-z_][\w]{0,64}(?:\.[A-Za-z_]\w{0,64})+$")
 
 
 def _assigned(match: re.Match[str]) -> str:
     """`token = read_token()` is code and `password: string` a type; a secret is quoted, or mixes in digits."""
     name, quote, value = match[1], match[2] or "", match[3] or match[4]
-    is_assignment = name.rstrip()[-1] in ":="
+    is_literal = bool(quote) and name.rstrip()[-1] in ":=" and not value.startswith(("$", "{", "<"))
     is_variable = name.endswith("=") and name[:-1].isupper()
-    is_mixed = any(map(str.isdigit, value)) and any(map(str.isalpha, value))
-    is_secret = (is_mixed or is_variable or bool(quote and is_assignment)) and not _CODE.search(value)
+    is_mixed = any(map(str.isdigit, value)) and any(map(str.isalpha, value)) and " " not in value
+    is_secret = is_literal or ((is_mixed or is_variable) and not _CODE.search(value))
     return f"{name}{quote}{REDACTED}" if is_secret else match[0]
 
 
@@ -59,13 +68,28 @@ def _replaced(pattern: re.Pattern[str], cues: Iterable[str], hay: str, text: str
 
 
 def _after_its_lead(match: re.Match[str]) -> str:
-    return match[1] + REDACTED
+    return (match[1] or match[2]) + REDACTED
 
 
 def redact_secrets(text: str) -> str:
     text = _PRIVATE_KEY.sub(REDACTED, text)
     text = _replaced(_KNOWN_KEY, (*_KEY_PREFIXES, "AKIA", "ASIA", "eyJ"), text, text, lambda _: REDACTED)
-    text = _replaced(_AUTHORIZATION, ("Bearer ", "uthorization: "), text, text, _after_its_lead)
     text = _URL_PASSWORD.sub(_after_its_lead, text)
-    lowered = text.encode("ascii", "replace").decode().lower()  # of the same length, which str.lower does not promise
-    return _replaced(_ASSIGNED, ("pass", "secret", "token", "api", "access", "private"), lowered, text, _assigned)
+    text = _replaced(_CREDENTIAL, ("bearer ", "authorization: ", "-u "), _lowered(text), text, _after_its_lead)
+    return _replaced(
+        _ASSIGNED, ("pass", "secret", "token", "api", "access", "private"), _lowered(text), text, _assigned
+    )
+
+
+def _lowered(text: str) -> str:
+    """Of the same length, which `str.lower` does not promise."""
+    return text.encode("ascii", "replace").lower().decode()
+
+
+def words_of(message: AnyMessage) -> str:
+    return "\n".join([payload_of(message), *strings_in([call["args"] for call in calls_of(message)])])
+
+
+@per_message_and
+def redacted_words(message: AnyMessage, redact: Redactor) -> str:
+    return redact(words_of(message)[:MAX_SCANNED_CHARS])

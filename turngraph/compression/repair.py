@@ -19,19 +19,18 @@ def legal_history(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
     Gaps are filled with a placeholder rather than by merging, which would change a message already cached.
     """
     history: list[AnyMessage] = []
+    used_ids: set[str | None] = set()
     index, last = 0, "ai"
     while index < len(messages):
         message = messages[index]
         index += 1
         if isinstance(message, AIMessage):
-            history += [_CARRY_ON, message] if last == "ai" else [message]
-            last = "ai"
-            if message.tool_calls:
-                start = index
-                while index < len(messages) and isinstance(messages[index], ToolMessage):
-                    index += 1
-                history += _paired(message.tool_calls, messages[start:index])
-                last = "tool"
+            start = index
+            while index < len(messages) and isinstance(messages[index], ToolMessage):
+                index += 1
+            history += [_CARRY_ON] if last == "ai" else []
+            history += _with_new_ids(message, _paired(message.tool_calls, messages[start:index]), used_ids)
+            last = "tool" if message.tool_calls else "ai"
         elif isinstance(message, ToolMessage):
             continue  # its call is not in view
         elif last == "tool" and is_steering(message):
@@ -58,6 +57,18 @@ def _paired(calls: Sequence[ToolCall], results: Sequence[Any]) -> list[AnyMessag
         unclaimed = [other for other in unclaimed if other is not result]
         paired.append(result.model_copy(update={"tool_call_id": call_id}))
     return paired
+
+
+def _with_new_ids(message: AIMessage, results: list[AnyMessage], used: set[str | None]) -> list[AnyMessage]:
+    """Some servers number calls from zero in every round, and others refuse an id that they have seen."""
+    ids = [call["id"] for call in message.tool_calls]
+    if not used.isdisjoint(ids):
+        ids = [f"{RENAMED_CALL}{len(used) + number}" for number in range(len(ids))]
+        calls = [{**call, "id": new} for call, new in zip(message.tool_calls, ids, strict=True)]
+        message = message.model_copy(update={"tool_calls": calls, "content": text_of(message)})
+        results = [result.model_copy(update={"tool_call_id": new}) for result, new in zip(results, ids, strict=True)]
+    used.update(ids)
+    return [message, *results]
 
 
 def joined(first: AnyMessage, second: AnyMessage) -> AnyMessage:

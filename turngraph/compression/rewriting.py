@@ -2,14 +2,23 @@
 
 from typing import Any
 
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolCall, ToolMessage
 
 from turngraph.compression.markers import defused
 from turngraph.compression.text import TEXT
-from turngraph.state.messages import calls_of, encodable, is_media, is_text, ref_of, text_of
+from turngraph.state.messages import (
+    CALL_BLOCKS,
+    FROM_TOOL,
+    calls_of,
+    encodable,
+    is_media,
+    is_text,
+    legal_tool_name,
+    ref_of,
+    text_of,
+)
 from turngraph.state.records import Replacement
 
-_CALL_BLOCKS = {"tool_use", "tool_call", "function_call", "invalid_tool_call"}
 _SIGNED_BLOCKS = {"thinking", "redacted_thinking", "reasoning_content"}
 
 
@@ -33,7 +42,7 @@ def rewritten(message: AnyMessage, replacement: Replacement | None, unsign: bool
 
 
 def _content(message: AnyMessage, replacement: Replacement | None) -> str | list[Any]:
-    clean = defused if isinstance(message, ToolMessage) else encodable
+    clean = defused if isinstance(message, ToolMessage) or FROM_TOOL in message.additional_kwargs else encodable
     content: str | list[Any] = message.content
     if replacement and "text" in replacement:
         media = [] if isinstance(content, str) or replacement.get("no_media") else list(filter(is_media, content))
@@ -63,13 +72,14 @@ def _content(message: AnyMessage, replacement: Replacement | None) -> str | list
 def _assistant_fields(
     message: AIMessage, content: str | list[Any], replacement: Replacement | None, unsign: bool
 ) -> dict[str, Any]:
-    calls, extras = calls_of(message), dict(message.additional_kwargs)
+    calls: list[ToolCall] = [{**call, "name": legal_tool_name(call["name"])} for call in calls_of(message)]
+    extras = dict(message.additional_kwargs)
     if replacement and (chars := replacement.get("argument_chars")) is not None:
         calls = [{**call, "args": shortened(call["args"], chars, ref_of(message))} for call in calls]
     if calls != message.tool_calls:  # the provider's own copies of the calls would win over ours
         extras.pop("tool_calls", None)
         if isinstance(content, list):  # a Responses reasoning item may not outlive the call after it
-            content = [block for block in content if block.get("type") not in {*_CALL_BLOCKS, "reasoning"}]
+            content = [block for block in content if block.get("type") not in {*CALL_BLOCKS, "reasoning"}]
     if unsign:
         if isinstance(content, list):
             content = [block for block in content if not _is_signed(block, message)]

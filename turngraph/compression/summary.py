@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
 from turngraph.compression import handoff
 from turngraph.compression.markers import defused_for_handoff
@@ -11,7 +11,7 @@ from turngraph.compression.redaction import Redactor
 from turngraph.compression.text import TEXT, abridge
 from turngraph.models.tokens import count_text
 from turngraph.models.usage import was_cut_short
-from turngraph.state.messages import calls_of, full_text, media_of, text_of
+from turngraph.state.messages import calls_of, full_text, media_of, role_of, text_of
 from turngraph.state.records import Compaction
 
 SUMMARY_SHARE = 0.2
@@ -64,10 +64,9 @@ def serialized(messages: Iterable[AnyMessage], redact: Redactor) -> list[str]:
             text = f"{head[:MESSAGE_HEAD_CHARS]}\n{gap}\n{tail[-MESSAGE_TAIL_CHARS:]}"
         else:
             text = redact(text)
-        role = {"human": "user", "ai": "assistant"}.get(message.type, message.type)
-        role += f" {message.name}" if isinstance(message, ToolMessage) and message.name else ""
         entries.append(
-            f"[{role}] {defused_for_handoff(text)}" + (f" {TEXT['media_removed']}" if media_of(message) else "")
+            f"[{role_of(message)}] {defused_for_handoff(text)}"
+            + (f" {TEXT['media_removed']}" if media_of(message) else "")
         )
     return entries
 
@@ -90,5 +89,7 @@ def accepted(reply: AIMessage, redact: Redactor) -> str:
     return defused_for_handoff(redact(text))
 
 
-def with_summary(draft: Compaction, summary: str) -> Compaction:
-    return {**draft, "handoff": {**draft.get("handoff", {}), handoff.SUMMARY: summary, handoff.GAP: ""}}
+def with_summary(draft: Compaction, summary: str, earlier: Compaction) -> Compaction:
+    """A stretch that an earlier compaction left without a summary still has none, so its note stays."""
+    gap = earlier.get("handoff", {}).get(handoff.GAP, "")
+    return {**draft, "handoff": {**draft.get("handoff", {}), handoff.SUMMARY: summary, handoff.GAP: gap}}

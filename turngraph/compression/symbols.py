@@ -11,10 +11,10 @@ from collections.abc import Iterable, Sequence
 from langchain_core.messages import AnyMessage, ToolMessage
 
 from turngraph.compression.actions import Exchange
-from turngraph.compression.redaction import Redactor
+from turngraph.compression.redaction import MAX_SCANNED_CHARS, Redactor, redacted_words, words_of
 from turngraph.models.tokens import count_text
-from turngraph.state.memo import per_message
-from turngraph.state.messages import calls_of, ref_of, strings_in, text_of
+from turngraph.state.memo import per_message_and
+from turngraph.state.messages import ref_of, role_of
 
 LOOKBACK = 800
 """Messages."""
@@ -23,40 +23,32 @@ USED_WEIGHT = 3.0
 """A name that the agent or the user wrote is likelier to come back than one that a tool merely showed."""
 CHANGED_FILE_WEIGHT = 2.0
 
-_SCANNED_CHARS = 120_000
 _TOKEN = re.compile(r"[~/]{0,2}\w[\w./-]{3,200}\w", re.ASCII)
 _IDENTIFIER = re.compile(r"\w{5,}", re.ASCII)
 _UNGUESSABLE = re.compile(r"[a-z][A-Z]|[A-Za-z][_./]\w|[A-Za-z]\d|\d[A-Za-z]")
-_ROLES = {"human": "user", "ai": "assistant"}
 
 
 def identifiers_in(text: str) -> list[str]:
     return _IDENTIFIER.findall(text)
 
 
-def _words_of(message: AnyMessage) -> str:
-    return "\n".join([text_of(message), *strings_in([call["args"] for call in calls_of(message)])])[:_SCANNED_CHARS]
-
-
 def symbols_in(text: str) -> list[str]:
     return [token for token in dict.fromkeys(_TOKEN.findall(text)) if _UNGUESSABLE.search(token)]
 
 
-@per_message
-def _by_redactor(message: AnyMessage) -> dict[Redactor, list[str]]:
-    return {}
-
-
+@per_message_and
 def _symbols_of(message: AnyMessage, redact: Redactor) -> list[str]:
     """Redacted first: `password=hunter22` is a secret only while its two halves are together."""
-    known = _by_redactor(message)
-    if redact not in known:
-        known[redact] = symbols_in(redact(_words_of(message)))
-    return known[redact]
+    return symbols_in(redacted_words(message, redact))
 
 
 def topic_of(messages: Iterable[AnyMessage]) -> set[str]:
-    return {word for message in messages for word in identifiers_in(_words_of(message)) if _UNGUESSABLE.search(word)}
+    return {
+        word
+        for message in messages
+        for word in identifiers_in(words_of(message)[:MAX_SCANNED_CHARS])
+        if _UNGUESSABLE.search(word)
+    }
 
 
 def symbol_index(
@@ -83,7 +75,7 @@ def symbol_index(
     groups: dict[str, list[str]] = {}
     for symbol in sorted(scores.keys() - _TOKEN.findall(in_view), key=lambda s: (-scores[s] / (len(s) + 4) ** 0.7, s)):
         message = transcript[sources[symbol]]
-        label = paths.get(sources[symbol]) or f"{message.name or _ROLES.get(message.type)}, ref {ref_of(message)}"
+        label = paths.get(sources[symbol]) or f"{role_of(message)}, ref {ref_of(message)}"
         budget -= count_text(symbol) + 1 + (0 if label in groups else count_text(label) + 3)
         if budget < 0:
             break

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from turngraph.compression.actions import Exchange
 from turngraph.compression.file_text import DISTINCT_CHARS, KnownFile, known_files
+from turngraph.compression.job import CompactionJob
 from turngraph.compression.symbols import identifiers_in
 from turngraph.models.tokens import count_text
 
@@ -27,13 +28,13 @@ _LABEL_TOKENS = 4
 
 
 def working_set(
-    exchanges: Sequence[Exchange], in_view: Collection[str], topic: set[str], budget: int, window: int
+    job: CompactionJob, exchanges: Sequence[Exchange], in_view: Collection[str], topic: set[str], budget: int
 ) -> str:
     """`in_view` are lines that the model can see anyway, and `topic` the names in recent use."""
     if not budget:
         return ""
-    recent, min_score = exchanges[-LOOKBACK:], MIN_SCORE * min(MIN_SCORE_WINDOW / window, 1) ** 2
-    files = known_files(recent)
+    recent, min_score = exchanges[-LOOKBACK:], MIN_SCORE * min(MIN_SCORE_WINDOW / job.limits.window, 1) ** 2
+    files = known_files(recent, job.redact)
     passages = [
         (score, path, start)
         for path, file in files.items()

@@ -2,14 +2,17 @@
 
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, nullcontext
+from itertools import chain
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.graph import END
 from langgraph.graph.state import CompiledStateGraph
 
 from turngraph.errors import InputError
+from turngraph.nodes.effects import Effect, Steps, run_async, run_sync
 from turngraph.nodes.parts import Parent, Parts, RunScope
 from turngraph.nodes.staging import unstaged
 from turngraph.state.internals import (
@@ -19,8 +22,8 @@ from turngraph.state.internals import (
     ensure_config,
     is_nested,
 )
-from turngraph.state.messages import MAX_NESTING, nests_too_deep, strings_in
-from turngraph.state.records import StagedResult
+from turngraph.state.messages import MAX_NESTING, nests_too_deep, strings_in, with_valid_unicode
+from turngraph.storage import inbox
 from turngraph.storage.checkpointer import SqliteCheckpointer
 from turngraph.tools.scope import CallScope
 
@@ -38,33 +41,28 @@ class ContextAgent(CompiledStateGraph[Any, Any, Any, Any]):
         self.parts = parts
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
-        run = _Run(self, input, config, options)
+        run = _Run(self, config, options)
         with run.lock:
-            saved = run.saver.get_tuple(run.config) if run.saver and run.opens_a_turn else None
-            yield from super().stream(_with_finished_results(input, saved), run.passed, **options)
+            yield from super().stream(run_sync(run.completed(input)), run.passed, **options)
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
-        run = _Run(self, input, config, options)
+        run = _Run(self, config, options)
         async with run.lock:
-            saved = await run.saver.aget_tuple(run.config) if run.saver and run.opens_a_turn else None
-            chunks: Any = super().astream(_with_finished_results(input, saved), run.passed, **options)
+            chunks: Any = super().astream(await run_async(run.completed(input)), run.passed, **options)
             async with aclosing(chunks):
                 async for chunk in chunks:
                     yield chunk
 
 
 class _Run:
-    def __init__(self, agent: ContextAgent, input: Any, given: RunnableConfig | None, options: dict[str, Any]) -> None:
-        self.config = ensure_config(agent.config, given)
+    def __init__(self, agent: ContextAgent, given: RunnableConfig | None, options: dict[str, Any]) -> None:
+        self.agent, self.config = agent, ensure_config(agent.config, given)
         configurable, nested = self.config["configurable"], is_nested(self.config)
         saver = configurable.get(CONFIG_KEY_CHECKPOINTER, agent.checkpointer)
         self.saver = saver if isinstance(saver, BaseCheckpointSaver) else None
         thread_id = configurable.get("thread_id")
         if self.saver and thread_id is None:
             raise InputError('this agent has a checkpointer, so pass {"configurable": {"thread_id": ...}}')
-        self.opens_a_turn = isinstance(input, Mapping) and not nested
-        if isinstance(input, Mapping):
-            _refuse_oversize(input.get("messages"))
         self.lock: Any = nullcontext()
         if isinstance(saver, SqliteCheckpointer) and not nested:
             self.lock = saver.thread_lock(str(thread_id))
@@ -81,31 +79,45 @@ class _Run:
         ):  # inherited, not chosen for this graph
             self.passed["recursion_limit"] = RECURSION_LIMIT
 
+    def completed(self, input: Any) -> Steps[Any]:
+        """New input, checked, and preceded by what the last turn left behind."""
+        if not isinstance(input, Mapping):
+            return input
+        given = input.get("messages") or []
+        given = given if isinstance(given, list) else [given]
+        _refuse_oversize(given)
+        earlier: list[Any] = []
+        if self.saver and not is_nested(self.config):
+            earlier = [*(yield from self._stopped_round(self.saver)), *(yield from self._late_steering())]
+        return {**input, "messages": with_valid_unicode([*earlier, *given])} if earlier or given else input
 
-def _refuse_oversize(messages: Any) -> None:
-    for message in messages if isinstance(messages, list) else [messages]:
+    def _stopped_round(self, saver: BaseCheckpointSaver[Any]) -> Steps[list[Any]]:
+        """New input makes LangGraph drop a stopped round, though some of its calls have had their effect."""
+        agent, config = self.agent, self.config
+        saved = yield Effect(lambda: saver.get_tuple(config), lambda: saver.aget_tuple(config))
+        if saved is None:
+            return []
+        pending = [value for _, channel, value in saved.pending_writes or () if channel == "staged_results" and value]
+        if pending and not config["configurable"].get("checkpoint_id"):  # keeps what those calls wrote to other keys
+            yield Effect(lambda: agent.update_state(config, None, END), lambda: agent.aupdate_state(config, None, END))
+        results, extra = unstaged(chain(saved.checkpoint["channel_values"].get("staged_results") or (), *pending))
+        return [*results, *extra]
+
+    def _late_steering(self) -> Steps[list[Any]]:
+        """Words sent as the last turn ended were said before this input, and must not overrule it."""
+        agent, config = self.agent, self.config
+        shelf, thread_id = agent.parts.shelf_for(self.saver, agent.store), str(config["configurable"]["thread_id"])
+        if not inbox.has_mail(shelf, thread_id):
+            return []
+        snapshot = yield Effect(lambda: agent.get_state(config), lambda: agent.aget_state(config))
+        return inbox.collect(shelf, thread_id, snapshot.values.get("messages", []))
+
+
+def _refuse_oversize(messages: list[Any]) -> None:
+    for message in messages:
         content = message.content if isinstance(message, BaseMessage) else message
         if not isinstance(content, str) and nests_too_deep(content):
             raise InputError(f"a message is nested more than {MAX_NESTING} deep")
         content = list(content) if isinstance(content, tuple) else content
         if (chars := sum(map(len, strings_in(content)))) > MAX_MESSAGE_CHARS:
             raise InputError(f"a message has {chars:,} characters, over the limit of {MAX_MESSAGE_CHARS:,}")
-
-
-def staged_in(saved: CheckpointTuple) -> list[StagedResult]:
-    """The results of a round that was stopped before it was committed."""
-    pending = [value for _, channel, value in saved.pending_writes or () if channel == "staged_results" and value]
-    return [
-        entry
-        for entries in (saved.checkpoint["channel_values"].get("staged_results"), *pending)
-        for entry in entries or ()
-    ]
-
-
-def _with_finished_results(input: Any, saved: CheckpointTuple | None) -> Any:
-    """New input makes LangGraph drop a stopped round, though some of its calls have had their effect."""
-    if saved is None or not (entries := staged_in(saved)):
-        return input
-    results, extra = unstaged(entries)
-    given = input.get("messages") or []
-    return {**input, "messages": [*results, *extra, *(given if isinstance(given, list) else [given])]}

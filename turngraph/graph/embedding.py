@@ -4,16 +4,13 @@ The agent reads the parent's messages and keys in place, and checkpoints only wh
 What must outlast the turn (prompt, compaction record, counters, events) lives in one private key of the parent.
 """
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Unpack
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import patch_config
 from langgraph.channels.last_value import LastValue
-from langgraph.errors import ParentCommand
 from langgraph.graph import StateGraph
 from langgraph.runtime import Runtime
 from langgraph.types import Command
@@ -34,6 +31,7 @@ from turngraph.state.internals import (
     was_sent,
 )
 from turngraph.state.messages import with_ids
+from turngraph.state.schema import PARENT_GOTO
 from turngraph.tools.scope import CallScope
 from turngraph.tools.toolbox import ToolLike
 
@@ -113,26 +111,17 @@ class _Visit:
         is_steerable = not self.is_branch and not isinstance(configurable.get(SCOPE_KEY), CallScope)
         parent = Parent(self.agent.parts, history, self.values, self.channels, is_steerable)
         config = patch_config(self.config, configurable={SCOPE_KEY: parent})
-        handoff: Command[Any] = Command()
-        try:
-            yield Effect(lambda: self._run(start, config), lambda: self._arun(start, config))
-        except ParentCommand as raised:  # a tool hands the conversation to another node of the parent
-            handoff = dataclasses.replace(raised.args[0], graph=None)
+        yield Effect(lambda: self._run(start, config), lambda: self._arun(start, config))
         salvage.end()
 
-        update = dict(handoff.update or {})
-        new = list(self.result.get("messages", ()))
-        known = {message.id for message in (*history, *new)}
-        new += [message for message in convert_to_messages(update.pop("messages", [])) if message.id not in known]
-        private = {key: self.result.get(key) or {} for key in carried} | {
-            "context_events": self.result.get("context_events", [])
-        }
-        writes = [*salvage.writes(history, new), *self._tool_writes(update), (self.key, private)]
-        return [*(Command(update={key: value}) for key, value in writes), Command(goto=handoff.goto)]
+        private = {key: self.result.get(key) or {} for key in carried}
+        private["context_events"] = self.result.get("context_events", [])
+        writes = [*salvage.writes(history, self.result.get("messages", [])), *self._tool_writes(), (self.key, private)]
+        return [Command(goto=value) if key == PARENT_GOTO else Command(update={key: value}) for key, value in writes]
 
-    def _tool_writes(self, last: dict[str, Any]) -> list[tuple[str, Any]]:
+    def _tool_writes(self) -> list[tuple[str, Any]]:
         """Each write goes through the parent's reducer once. A key with no reducer takes only one in a step."""
-        writes = [*map(tuple, self.result.get("parent_updates", ())), *last.items()]
+        writes = self.result.get("parent_updates", [])
         final = {key: position for position, (key, _) in enumerate(writes)}
         return [
             (key, value)

@@ -18,6 +18,7 @@ from turngraph.nodes.effects import Effect, Steps
 from turngraph.nodes.staging import unstaged
 from turngraph.state.internals import CONFIG_KEY_CHECKPOINTER, reduce_messages
 from turngraph.state.messages import fingerprint
+from turngraph.state.schema import PARENT_GOTO
 from turngraph.storage.shelf import Shelf
 
 OPEN_TURNS = "open_turns"
@@ -92,5 +93,5 @@ class Salvage:
             message.id = message.id or f"{namespace}-{number}"
         finished = [m for m in (*snapshot.values.get("messages", ()), *results, *extra) if m.id not in known]
         self.recovered += finished
-        self.updates += [(key, value) for key, value in snapshot.values.get("parent_updates", ())]
+        self.updates += [(key, value) for key, value in snapshot.values.get("parent_updates", ()) if key != PARENT_GOTO]
         return finished

@@ -46,17 +46,27 @@ _WINDOW = _any(
     r"context[ _-]?(?:length|window|size|limit)", r"\bn_ctx\b", r"max(?:imum)?[_ ](?:model|seq\w*|prompt)[_ ]len"
 )
 _TOO_LONG = _any(
-    rf"(?:prompt|input|conversation|history|context|messages?\b|tokens?\b)[^\n]{{0,80}}?(?:{_OVER})",
+    rf"(?:prompt|input|conversation|history|context|messages?\b(?![.\[]\d)|tokens?\b)[^\n]{{0,80}}?(?:{_OVER})",
     rf"(?:{_OVER})[^\n]{{0,60}}?(?:context|tokens?\b|(?:input|prompt) length)",
     r"(?:reduce|shorten)[^\n]{0,30}?(?:prompt|input|messages|conversation)",
     r"maximum (?:context|prompt|input) (?:length|size)",
     r"range of input length",
     r"(?:上下文|输入|prompt|token)[^\n]{0,20}?(?:超|过长)",
 )
-_ABOUT_ONE_FIELD = _any(r"above_max_length", r"invalid '?tools", r"tools\W{1,3}\d", r"too many (?:images|tools)")
+_ABOUT_ONE_FIELD = _any(
+    r"above_max_length",
+    r"invalid '?tools",
+    r"tools\W{1,3}\d",
+    r"too many (?:images|tools)",
+    r"number of (?!\w{0,12} ?tokens)",
+    r"stop sequences|dimensions|pixels",
+)
 _ABOUT_BYTES = _any(
     r"(?:entity|payload|body|request)[_ ](?:is )?too[_ ]large", r"exceeds?[^\n]{0,40}?(?:bytes|\d ?mb\b)"
 )
+_ENVELOPE = re.compile(r"""\w{0,8}message["']:|param["']: ["']\w{1,20}""")
+"""The keys around an error's words, which would otherwise read as talk of messages."""
+_SMALLEST_WINDOW = 256
 _LIMIT = _any(
     r"n_ctx\W{1,4}(\d+)",
     r"(?:context[ _-]?(?:length|window|size)|(?:model|prompt|input) length)"
@@ -99,7 +109,7 @@ def classify(error: BaseException) -> Failure:
     while len(chain) < _MAX_CAUSES and (cause := chain[-1].__cause__):
         chain.append(cause)
     text = " ".join(map(_wording, chain)).lower()
-    text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text)
+    text = _ENVELOPE.sub(" ", re.sub(r"(?<=\d),(?=\d{3}\b)", "", text))
     status = next(filter(None, map(_status, chain)), None)
     classes = " ".join(cls.__name__ for link in chain for cls in type(link).__mro__).lower()
     kind = _kind(text, status, classes)
@@ -151,6 +161,7 @@ def _size_kind(text: str, status: int | None, classes: str) -> Kind | None:
 def _overflow(text: str, message: str) -> Failure:
     """The numbers decide whether the prompt, the cap on the reply, or only their sum is too large."""
     limit, output, total = _number(_LIMIT, text), _number(_OUTPUT, text), _number(_TOTAL, text)
+    limit = limit if limit and limit >= _SMALLEST_WINDOW else None
     prompt = total - (output or 0) if total else _number(_PROMPT, text)
     if not (limit and output and prompt) or prompt >= limit:
         return Failure("context_overflow", message, limit, prompt)

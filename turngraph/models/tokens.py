@@ -10,13 +10,14 @@ import threading
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import tiktoken
 from langchain_core.messages import AIMessage, AnyMessage
 from tiktoken.load import read_file_cached
 
 from turngraph.state.memo import per_message
-from turngraph.state.messages import as_json, calls_of, is_media, is_text, text_of
+from turngraph.state.messages import CALL_BLOCKS, as_json, calls_of, is_media, is_text, text_of
 from turngraph.state.records import Anchor
 
 CHARS_PER_TOKEN = 4
@@ -24,8 +25,9 @@ CHARS_PER_TOKEN = 4
 MESSAGE_OVERHEAD = 4
 CALL_OVERHEAD = 4
 MEDIA_TOKENS = 1500
-MAX_RATIO = 2.5
-"""Other tokenizers count up to 1.9 times o200k_base. More than this is a fixed overhead, not a rate."""
+MAX_RATE = 2.5
+"""Other tokenizers count up to 1.9 times o200k_base. A report far above that is not about our request."""
+MAX_OVERHEAD = 500
 
 _ENCODING = "o200k_base"
 _VOCABULARY_URL = "https://openaipublic.blob.core.windows.net/encodings/o200k_base.tiktoken"
@@ -33,7 +35,6 @@ _VOCABULARY_SHA256 = "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0c
 _PIECE_CHARS = 8192  # tiktoken panics on very long runs of one character
 _SAMPLED_PIECES = 128
 _MAX_REMEMBERED = 200_000
-_CALL_BLOCKS = {"tool_use", "tool_call", "function_call"}
 
 # One match is about one token: a short word, a few digits or marks, one ideograph, a few letters of another alphabet.
 _TOKEN_LIKE = re.compile(
@@ -107,7 +108,7 @@ def count_message(message: AnyMessage) -> int:
     for block in () if isinstance(message.content, str) else message.content:
         if is_media(block):
             total += MEDIA_TOKENS
-        elif isinstance(block, dict) and not is_text(block) and block.get("type") not in _CALL_BLOCKS:
+        elif isinstance(block, dict) and not is_text(block) and block.get("type") not in CALL_BLOCKS:
             total += count_text(str(block.get("thinking") or block.get("reasoning") or as_json(block)))
     if isinstance(message, AIMessage):
         total += count_text(str(message.additional_kwargs.get("reasoning_content") or ""))
@@ -119,16 +120,31 @@ def count_messages(messages: Iterable[AnyMessage]) -> int:
     return sum(map(count_message, messages))
 
 
-def ratio_of(anchor: Anchor | None) -> float:
-    """The provider's tokens for each of ours."""
-    if not anchor or anchor["counter"] != counter_name():
-        return 1.0
-    return min(anchor["reported"] / max(anchor["counted"], 1), MAX_RATIO)
+class Scale(NamedTuple):
+    """Between our count and the provider's, from the last request that both counted."""
 
+    counted: int = 0
+    reported: int = 0
+    rate: float = 1.0
+    overhead: int = 0
 
-def anchored(counted: int, anchor: Anchor | None) -> int:
-    """The provider's last count, plus ours for what has been added since."""
-    ratio = ratio_of(anchor)
-    if anchor and ratio != 1 and ratio < MAX_RATIO and counted >= anchor["counted"]:
-        return anchor["reported"] + math.ceil((counted - anchor["counted"]) * max(ratio, 1))
-    return math.ceil(counted * ratio)
+    @classmethod
+    def of(cls, anchor: Anchor | None) -> "Scale":
+        """A small gap is a template's fixed preamble. Taken as a rate, it would double the size of a long paste."""
+        if not anchor or anchor["counter"] != counter_name():
+            return cls()
+        counted, reported = max(anchor["counted"], 1), anchor["reported"]
+        overhead = min(max(reported - counted, 0), MAX_OVERHEAD)
+        rate = min((reported - overhead) / counted, MAX_RATE)
+        return cls(counted, round(counted * rate) + overhead, rate, overhead)
+
+    def theirs(self, counted: int) -> int:
+        """The provider's last count, plus ours for what has been added since."""
+        if counted >= self.counted:
+            return self.reported + math.ceil((counted - self.counted) * max(self.rate, 1))
+        return self.overhead + math.ceil(counted * self.rate)
+
+    def ours(self, reported: int) -> int:
+        if reported >= self.reported:
+            return self.counted + int((reported - self.reported) / max(self.rate, 1))
+        return max(int((reported - self.overhead) / self.rate), 0)

@@ -3,6 +3,7 @@
 from turngraph.errors import InputError, StorageError
 from turngraph.models.profile import DEFAULT_WINDOW, name_of, window_of
 from turngraph.models.tokens import fetch_vocabulary_in_background
+from turngraph.nodes.fitting import MIN_ROOM
 from turngraph.nodes.turn import Turn, Update
 from turngraph.state.events import warning
 from turngraph.state.messages import spill_of
@@ -56,7 +57,8 @@ def _settle_window(turn: Turn, model: str) -> None:
         )
     if not is_same_model:
         meter.pop("anchor", None)
-    if not is_same_model or meter.get("window") != window:
+    is_hopeless = "window" in meter.get("learned", {}) and turn.room <= MIN_ROOM  # so the provider is asked again
+    if not is_same_model or meter.get("window") != window or is_hopeless:
         meter.pop("learned", None)
     meter.update({"model": model, "window": window})
 

@@ -15,12 +15,15 @@ from turngraph.nodes.recovery import Attempts, recover
 from turngraph.nodes.request import record_response, request_for
 from turngraph.nodes.turn import Turn, Update
 from turngraph.state.events import warning
-from turngraph.state.messages import as_json, calls_of, nests_too_deep
+from turngraph.state.messages import as_json, calls_of, nests_too_deep, with_valid_unicode
+from turngraph.state.schema import PARENT_GOTO
 
 
 def call_model(turn: Turn) -> Steps[Update]:
     if _has_direct_answer(turn):
         return turn.go(END, "a tool with return_direct gave the answer")
+    if any(key == PARENT_GOTO for key, _ in turn.state.get("parent_updates") or ()):
+        return turn.go(END, "a tool passed the conversation to the parent graph")
     if turn.meter.get("turn_steps", 0) >= turn.settings.max_steps:
         return _out_of_steps(turn)
 
@@ -53,13 +56,15 @@ def call_model(turn: Turn) -> Steps[Update]:
 
 def _checked(reply: AIMessage, turn: Turn) -> AIMessage:
     """Give the reply and its calls ids of their own, and let no cut-off call pass as whole."""
-    reply = cast(AIMessage, message_chunk_to_message(reply)).model_copy()
-    if not reply.id or any(message.id == reply.id for message in turn.view):  # or it would replace the earlier one
+    reply = cast(AIMessage, with_valid_unicode(message_chunk_to_message(reply))).model_copy()
+    if not reply.id or any(
+        message.id == reply.id for message in turn.transcript
+    ):  # or it would replace the earlier one
         reply.id = f"reply-{uuid.uuid4()}"
     malformed = dict(reply.response_metadata.get("malformed_calls", {}))
     for call in reply.tool_calls:
-        if nests_too_deep(call["args"]):
-            malformed[call["id"] or ""] = "(nested too deeply)"
+        if nests_too_deep(call["args"]) or _has_huge_number(call["args"]):
+            malformed[call["id"] or ""] = "(nested too deeply, or with a number over 64 bits)"
         elif call is reply.tool_calls[-1] and was_cut_short(reply) and not reply.invalid_tool_calls:
             malformed.setdefault(call["id"] or "", as_json(call["args"]))
     broken = [call for call in reply.tool_calls if (call["id"] or "") in malformed]
@@ -73,6 +78,13 @@ def _checked(reply: AIMessage, turn: Turn) -> AIMessage:
         {**bad, "id": call["id"]} for bad, call in zip(reply.invalid_tool_calls, calls[whole:], strict=True)
     ]
     return reply
+
+
+def _has_huge_number(value: object) -> bool:
+    """No checkpoint can hold one."""
+    if isinstance(value, dict | list):
+        return any(map(_has_huge_number, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, int) and not -(2**63) <= value < 2**64
 
 
 def _has_direct_answer(turn: Turn) -> bool:

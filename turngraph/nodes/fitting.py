@@ -5,6 +5,8 @@ from turngraph.errors import ContextWindowError
 from turngraph.models.tokens import count_text
 from turngraph.nodes.turn import Turn
 
+MAX_PASSES = 3
+MIN_ROOM = BARE_HANDOFF_TOKENS * 1.5
 _WAYS_OUT = "compact by hand (compress() or /compress), start a new thread (/new), or use a model with a larger window"
 
 
@@ -24,7 +26,7 @@ def make_room(turn: Turn) -> bool:
     limits, before = turn.limits, turn.fixed_tokens
     if turn.prompt and turn.prompt["window"] > limits.window and turn.room < turn.fixed_tokens:
         turn.build_prompt()  # its files were cut for a larger window
-    if turn.room > BARE_HANDOFF_TOKENS * 1.5:
+    if turn.room > MIN_ROOM:
         return turn.fixed_tokens < before
     blocks = turn.prompt["blocks"] if turn.prompt else []
     sizes = {f"the prompt's block {block['name']!r}": block["tokens"] for block in blocks}

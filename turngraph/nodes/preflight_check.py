@@ -1,10 +1,8 @@
 """Before each request: does it fit, and is a compaction due?"""
 
-from turngraph.nodes.fitting import cannot_shrink, make_room, require_compression
+from turngraph.nodes.fitting import MAX_PASSES, cannot_shrink, make_room, require_compression
 from turngraph.nodes.triggers import compact_or_continue
 from turngraph.nodes.turn import Turn, Update
-
-MAX_PASSES = 3
 
 
 def preflight_check(turn: Turn) -> Update:

@@ -16,12 +16,13 @@ from turngraph.nodes.effects import Effect, Steps
 from turngraph.nodes.staging import open_round, staged
 from turngraph.nodes.turn import Turn
 from turngraph.state.internals import SCOPE_KEY
-from turngraph.state.messages import as_json, calls_of
+from turngraph.state.messages import FROM_TOOL, as_json, calls_of, payload_of
+from turngraph.state.schema import PARENT_GOTO
 from turngraph.tools import execution
 from turngraph.tools.budgets import Budget, result_budget, round_budget
 from turngraph.tools.execution import describe_error, error_result, why_not_run
 from turngraph.tools.scope import CallScope
-from turngraph.tools.spill import payload_of, storable
+from turngraph.tools.spill import storable
 from turngraph.tools.text import TEXT
 
 
@@ -37,16 +38,18 @@ def run_tools(turn: Turn, index: int) -> Steps[list[Command[Any]]]:
     extra: list[BaseMessage] = []
     commands: list[Command[Any]] = []
     for output in outputs:
-        if isinstance(output, Command) and output.graph == Command.PARENT:
+        if isinstance(output, Command) and output.graph == Command.PARENT and not turn.scope.parent:
             return [_for_parent(turn, output, call)]
         update = dict(output.update or {}) if isinstance(output, Command) else output
         for added in convert_to_messages(update.pop("messages", [])):
             if isinstance(added, ToolMessage) and added.tool_call_id == call["id"] and result is None:
                 result = added
-            else:
-                extra.append(added)
+            elif added.id is None or all(added.id != message.id for message in turn.transcript):
+                extra.append(
+                    added.model_copy(update={"additional_kwargs": {**added.additional_kwargs, FROM_TOOL: True}})
+                )
         if isinstance(output, Command):
-            commands.append(Command(update=_own_update(turn, update), goto=output.goto))
+            commands.append(_in_this_graph(turn, output, update))
     result = _budgeted(turn, call, result or ToolMessage("Done.", tool_call_id=call["id"]))
     turn.write(staged_results=[staged(index, result, extra)])
     return [*commands, Command(update=turn.update())]
@@ -127,14 +130,18 @@ def _state_for_tools(turn: Turn) -> Any:
     return state
 
 
-def _own_update(turn: Turn, update: dict[str, Any]) -> dict[str, Any]:
+def _in_this_graph(turn: Turn, command: Command[Any], update: dict[str, Any]) -> Command[Any]:
+    """An embedded agent holds a tool's writes, and its transfer, until the whole round has finished."""
     if (parent := turn.scope.parent) is None:
-        return update
-    return {"parent_updates": [(key, value) for key, value in update.items() if key in parent.channels]}
+        return Command(update=update, goto=command.goto)
+    writes = [(key, value) for key, value in update.items() if key in parent.channels]
+    if command.graph == Command.PARENT:
+        return Command(update={"parent_updates": [*writes, (PARENT_GOTO, command.goto)]})
+    return Command(update={"parent_updates": writes}, goto=command.goto)
 
 
 def _for_parent(turn: Turn, command: Command[Any], call: ToolCall) -> Command[Any]:
-    """A handoff to another agent ends this run, but its result is held to budget like any other."""
+    """A transfer to another agent ends this run, but its result is held to budget like any other."""
     if not isinstance(command.update, dict) or "messages" not in command.update:
         return command
     messages: list[BaseMessage] = [

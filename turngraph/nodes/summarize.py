@@ -27,7 +27,7 @@ def summarize(turn: Turn) -> Steps[Update]:
     job, transcript = turn.job(trigger), turn.transcript
     kept = set(indexes_in_view(transcript, draft))
     leaving = [transcript[index] for index in indexes_in_view(transcript, turn.record) if index not in kept]
-    room = job.limits.usable - job.tokens(with_summary(draft, "."))
+    room = job.limits.usable - job.tokens(with_summary(draft, ".", turn.record))
     if room < MIN_SUMMARY_ROOM:
         return conclude(turn, trigger, draft, stages, "the window has no room for a summary")
     previous = turn.record.get("handoff", {}).get(handoff.SUMMARY) or draft.get("handoff", {}).get(handoff.SUMMARY, "")
@@ -45,5 +45,5 @@ def summarize(turn: Turn) -> Steps[Update]:
         note = f"the summary failed ({failure.message}), so {outcome}"
         turn.emit(warning("summary_failed", note))
         return conclude(turn, trigger, None if is_abandoned else draft, stages, note, summarizer.usage)
-    record = with_summary(draft, abridge(summary, min(int(budget * _OVERRUN), room - 8)))
+    record = with_summary(draft, abridge(summary, min(int(budget * _OVERRUN), room - 8)), turn.record)
     return conclude(turn, trigger, record, [*stages, "summary"], summary=summarizer.usage)

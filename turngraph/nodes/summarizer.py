@@ -14,7 +14,7 @@ from turngraph.compression.repair import legal_history
 from turngraph.compression.summary import SummaryCutShort, UnusableSummary
 from turngraph.models.failures import classify
 from turngraph.models.profile import window_of, with_output_cap
-from turngraph.models.tokens import anchored, count_message, count_messages, count_text, ratio_of
+from turngraph.models.tokens import count_message, count_messages, count_text
 from turngraph.models.usage import usage_of
 from turngraph.nodes.effects import Steps, ask
 from turngraph.nodes.recovery import wait_before_retry
@@ -32,7 +32,7 @@ _TOO_LARGE = ("context_overflow", "input_plus_output_overflow", "payload_too_lar
 
 class Summarizer:
     def __init__(self, turn: Turn, budget: int, focus: str | None) -> None:
-        self.turn, self.budget, self.focus = turn, budget, focus
+        self.turn, self.focus = turn, focus
         self.usage = SummaryUsage(calls=0, prompt_tokens=0, cached_tokens=0, output_tokens=0)
         own = turn.parts.summary_model
         self.model = own or turn.parts.model
@@ -61,7 +61,7 @@ class Summarizer:
         history = legal_history(
             [*turn.view[: max(last["messages"], position + 1)], rules.request_in_place(self.budget, self.focus)]
         )
-        size = anchored(turn.fixed_tokens + count_messages(history), turn.meter.get("anchor"))
+        size = turn.scale.theirs(turn.fixed_tokens + count_messages(history))
         model = turn.parts.model_with(turn.offer, turn.limits.output_cap and self.cap)
         if model is None or size + self.cap > turn.limits.usable + turn.limits.reserve:
             return None
@@ -69,7 +69,7 @@ class Summarizer:
 
     def _from_text(self, entries: list[str], summary: str) -> Steps[str]:
         """Each piece updates the summary of those before it."""
-        scale, resizes, was_cut = _PIECE_SHARE / max(ratio_of(self.turn.meter.get("anchor")), 1), 0, False
+        scale, resizes, was_cut = _PIECE_SHARE / max(self.turn.scale.rate, 1), 0, False
         while entries:
             frame = count_message(rules.request_for_text("", summary, self.budget, self.focus))
             piece, rest = rules.next_piece(entries, max(int((self.window - self.cap) * scale) - frame, self.budget))

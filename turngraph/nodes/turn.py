@@ -10,12 +10,12 @@ from langchain_core.messages import AnyMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.runtime import Runtime
 
-from turngraph.compression.engine import Pressure
+from turngraph.compression.engine import Moment, Pressure
 from turngraph.compression.job import CompactionJob
 from turngraph.compression.limits import Limits, limits_for
 from turngraph.compression.view import opening_system, still_applies, view_of
 from turngraph.models.profile import DEFAULT_WINDOW, name_of, output_cap_of
-from turngraph.models.tokens import anchored, count_message, count_messages, count_text, ratio_of
+from turngraph.models.tokens import Scale, count_message, count_messages, count_text
 from turngraph.nodes.parts import Parts, RunScope
 from turngraph.prompt.builder import PromptBuilder, today
 from turngraph.prompt.memory import Memory, memory_for
@@ -77,7 +77,7 @@ class Turn:
         return self._update
 
     def go(self, to: str, why: str) -> Update:
-        return {**self.update(), "context_route": {"to": to, "why": why}}
+        return {**self.update(), "context_route": {"to": to, "why": encodable(self.parts.redactor(why))}}
 
     def go_compact(self, trigger: Trigger, why: str, focus: str | None = None) -> Update:
         self.write(compaction_pass={"trigger": trigger, "focus": focus})
@@ -112,7 +112,8 @@ class Turn:
 
     @property
     def offer(self) -> Offer:
-        budget = min(int(self.limits.window * self.settings.tool_listing_share), self.settings.tool_listing_max_tokens)
+        window = self.prompt["window"] if self.prompt else self.limits.window  # it changes only with the prompt
+        budget = min(int(window * self.settings.tool_listing_share), self.settings.tool_listing_max_tokens)
         return self.parts.toolbox.offer(self.catalog, budget)
 
     @property
@@ -139,25 +140,24 @@ class Turn:
 
     def tokens(self) -> int:
         """The next request as the provider is expected to count it."""
-        return anchored(self.counted(), self.meter.get("anchor"))
+        return self.scale.theirs(self.counted())
 
     @property
     def room(self) -> int:
         """What the window holds besides the fixed part, in our own count."""
-        return max(int(self.limits.usable / self._ratio) - self.fixed_tokens, 0)
+        return max(self.scale.ours(self.limits.usable) - self.fixed_tokens, 0)
 
     @property
-    def _ratio(self) -> float:
-        return ratio_of(self.meter.get("anchor"))
+    def scale(self) -> Scale:
+        return Scale.of(self.meter.get("anchor"))
 
-    def pressure(self, tokens: int, moment: Any, saved_from: int | None = None) -> Pressure:
+    def pressure(self, tokens: int, moment: Moment, saved_from: int | None = None) -> Pressure:
         reported = None if self.meter.get("compacted_from") else self.meter.get("prompt_tokens")
         return Pressure(tokens, moment, self.limits, self.settings, reported, saved_from)
 
     def job(self, trigger: Trigger) -> CompactionJob:
-        limits, ratio, parts = self.limits, self._ratio, self.parts
-        sizes = {name: int(getattr(limits, name) / ratio) for name in ("window", "reserve", "threshold")}
-        ours = replace(limits, **sizes)
+        limits, scale, parts = self.limits, self.scale, self.parts
+        ours = replace(limits, threshold=scale.ours(limits.threshold), usable=scale.ours(limits.usable))
         return CompactionJob(
             self.transcript, self.record, ours, self.settings, trigger, self.fixed_tokens, parts.digests, parts.redactor
         )

@@ -1,6 +1,5 @@
 """A recording rearranged as the tool loop that can play it: a request, rounds of calls, an answer, and again."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -9,7 +8,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemM
 from turngraph.compression.repair import joined
 from turngraph.compression.text import TEXT
 from turngraph.errors import InputError
-from turngraph.state.messages import text_of
+from turngraph.state.messages import legal_tool_name, text_of
 from turngraph.tools.history import read_result, recall
 
 _OURS = (read_result.name, recall.name)
@@ -55,7 +54,7 @@ class Script:
 
 
 def _legal_name(name: str) -> str:
-    return f"{name}_recorded" if name in _OURS else re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "tool"
+    return f"{name}_recorded" if name in _OURS else legal_tool_name(name)
 
 
 def script_of(recording: Sequence[AnyMessage]) -> Script:

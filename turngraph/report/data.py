@@ -13,7 +13,7 @@ from turngraph.compression.redaction import Redactor
 from turngraph.compression.text import one_line
 from turngraph.compression.view import opening_system, still_applies, view_of
 from turngraph.graph.threads import Graph, open_thread, thread_id_of
-from turngraph.models.tokens import anchored, count_message, count_messages, count_text
+from turngraph.models.tokens import Scale, count_message, count_messages, count_text
 from turngraph.report.page import html_of
 from turngraph.report.table import plain_text, tables_of
 from turngraph.settings import Settings
@@ -115,7 +115,7 @@ def context_report(graph: Graph, config: RunnableConfig, name: str | None = None
         thread_id=thread_id_of(config),
         window=called[-1]["window"] if called else meter.get("window") or settings.context_window or 0,
         threshold=called[-1]["threshold"] if called else 0,
-        tokens=anchored(sum(part.tokens for part in parts), meter.get("anchor")),
+        tokens=Scale.of(meter.get("anchor")).theirs(sum(part.tokens for part in parts)),
         parts=parts,
         steps=steps,
         compactions=compactions,

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from langchain_core.messages import AnyMessage
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 
@@ -26,5 +27,19 @@ def per_message(compute: Callable[[AnyMessage], T]) -> Callable[[AnyMessage], T]
             forget = weakref.ref(message, lambda _: known.pop(key, None))
             entry = known[key] = (fields["content"], fields.get("tool_calls"), compute(message), forget)
         return entry[2]
+
+    return remembered
+
+
+def per_message_and(compute: Callable[[AnyMessage, K], T]) -> Callable[[AnyMessage, K], T]:
+    """The same for a fact that also depends on a second, hashable argument."""
+    table: Callable[[AnyMessage], dict[K, T]] = per_message(lambda _: {})
+
+    @wraps(compute)
+    def remembered(message: AnyMessage, key: K) -> T:
+        known = table(message)
+        if key not in known:
+            known[key] = compute(message, key)
+        return known[key]
 
     return remembered

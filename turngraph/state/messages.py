@@ -2,11 +2,20 @@
 
 import hashlib
 import json
+import re
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NotRequired
 
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolCall, convert_to_messages
+from langchain_core.messages import (
+    AIMessage,
+    AnyMessage,
+    BaseMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolCall,
+    convert_to_messages,
+)
 from pydantic_core import to_json
 from typing_extensions import TypedDict
 
@@ -15,6 +24,7 @@ from turngraph.state.records import Pointer
 
 PINNED = "pinned"
 STEERING = "turngraph_steering"
+FROM_TOOL = "turngraph_from_tool"
 SPILL = "turngraph_spill"
 MALFORMED = "malformed_arguments"
 """The one argument of a call whose own arguments were not a JSON object."""
@@ -22,6 +32,8 @@ RENAMED_CALL = "renamed_"
 REF_CHARS = 10
 MAX_NESTING = 100
 
+CALL_BLOCKS = {"tool_use", "tool_call", "function_call", "invalid_tool_call"}
+"""Content blocks in which providers keep their own copy of a call."""
 _MEDIA_TYPES = {"image", "image_url", "input_image", "audio", "input_audio", "video", "file", "document", "media"}
 
 
@@ -52,6 +64,19 @@ def text_of(message: AnyMessage) -> str:
     return "\n".join(block if isinstance(block, str) else block["text"] for block in blocks if is_text(block))
 
 
+def payload_of(message: AnyMessage) -> str:
+    """Everything in a result that is not media, as text: search results and JSON blocks too."""
+    if isinstance(message.content, str) or isinstance(message, AIMessage):
+        return text_of(message)
+    blocks: list[Any] = [block for block in message.content if not is_media(block)]
+    return "\n".join(b if isinstance(b, str) else b["text"] if is_text(b) else as_json(b) for b in blocks)
+
+
+def role_of(message: AnyMessage) -> str:
+    """Who speaks in a message: `user`, `assistant`, or a tool by its name."""
+    return {"human": "user", "ai": "assistant"}.get(message.type) or message.name or message.type
+
+
 def encodable(text: str) -> str:
     """Spell out lone surrogates, which neither a request nor a checkpoint can carry."""
     if text.isascii():
@@ -61,6 +86,22 @@ def encodable(text: str) -> str:
     except UnicodeEncodeError:
         return text.encode(errors="backslashreplace").decode()
     return text
+
+
+def with_valid_unicode(value: Any) -> Any:
+    """`encodable` throughout a message or a plain value, which is returned itself if nothing changes."""
+    if isinstance(value, str):
+        return encodable(value)
+    if isinstance(value, BaseMessage):
+        fields = {name: getattr(value, name) for name in ("content", "tool_calls") if hasattr(value, name)}
+        return value if (valid := with_valid_unicode(fields)) is fields else value.model_copy(update=valid)
+    if isinstance(value, dict):
+        valid = {key: with_valid_unicode(item) for key, item in value.items()}
+    elif type(value) in (list, tuple):
+        valid = type(value)(map(with_valid_unicode, value))
+    else:
+        return value
+    return value if valid == value else valid
 
 
 def as_json(value: Any) -> str:
@@ -124,7 +165,7 @@ def calls_of(message: AnyMessage) -> list[ToolCall]:
 
 def full_text(message: AnyMessage) -> str:
     """The text, then each call with its arguments spelled out: what `recall` searches and `read_result` opens."""
-    lines = [text_of(message)]
+    lines = [payload_of(message)]
     for call in calls_of(message):
         lines.append(f"called {call['name']}")
         lines += [
@@ -141,7 +182,9 @@ def spill_of(message: AnyMessage) -> Spill | None:
 def ref_of(message: AnyMessage) -> str:
     """The name by which `read_result` opens this message, or the spilled result that it previews."""
     spill = spill_of(message)
-    return (spill["hash"] if spill else content_hash(full_text(message)))[:REF_CHARS]
+    return (spill["hash"] if spill else content_hash(full_text(message) + "".join(map(as_json, media_of(message)))))[
+        :REF_CHARS
+    ]
 
 
 @per_message
@@ -152,13 +195,22 @@ def fingerprint(message: AnyMessage) -> int:
     )
 
 
+def legal_tool_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "unnamed"
+
+
 def is_steering(message: AnyMessage) -> bool:
     return STEERING in message.additional_kwargs
 
 
+def is_from_user(message: AnyMessage) -> bool:
+    """A tool may add a message in the user's role, but that does not make it the user's."""
+    return isinstance(message, HumanMessage) and FROM_TOOL not in message.additional_kwargs
+
+
 def is_request(message: AnyMessage) -> bool:
     """A user message that opens a turn."""
-    return isinstance(message, HumanMessage) and not is_steering(message)
+    return is_from_user(message) and not is_steering(message)
 
 
 def is_pinned(message: AnyMessage) -> bool:

@@ -49,6 +49,10 @@ class TurnState(TurnInput, total=False):
     staged_results: Annotated[list[StagedResult], _staged]
 
 
+PARENT_GOTO = "__goto__"
+"""In `parent_updates`, where a tool's `Command` sends the parent next."""
+
+
 class EmbeddedState(TurnState, total=False):
     parent_updates: Annotated[list[tuple[str, Any]], DeltaChannel(_appended, snapshot_frequency=_NEVER)]
     """What tools wrote to the parent's keys, handed over when the turn ends."""

@@ -77,6 +77,8 @@ class SqliteCheckpointer(SqliteSaver):
         super().__init__(self.database.connection, serde=_PackingSerializer())
         self._histories: LRUCache[tuple[str, str], CachedHistory] = LRUCache(_CACHED_THREADS)
         self._newest_seen: LRUCache[str, str | None] = LRUCache(_WATCHED_THREADS)
+        self._named: LRUCache[str, bool] = LRUCache(_WATCHED_THREADS)
+        """Checkpoints that were asked for by id, and so may be forked from."""
         with self.database.reading():
             self.setup()
 
@@ -109,6 +111,8 @@ class SqliteCheckpointer(SqliteSaver):
         with self.database.reading():
             if not namespace:
                 self._newest_seen[thread] = self._newest(thread)
+            if not namespace and (named := config["configurable"].get("checkpoint_id")):
+                self._named[named] = True
             return super().get_tuple(config)
 
     def list(self, config: RunnableConfig | None, **options: Any) -> Iterator[CheckpointTuple]:
@@ -125,6 +129,10 @@ class SqliteCheckpointer(SqliteSaver):
         thread, namespace = _address(config)
         with self.database.reading():
             with self._writing(config):
+                parent = config["configurable"].get("checkpoint_id")
+                continues = parent and not namespace and metadata.get("source") == "loop" and parent not in self._named
+                if continues and self._newest(thread) not in (parent, checkpoint["id"], None):
+                    raise ThreadBusyError(f"another run wrote to thread {thread!r} during this one; try again after it")
                 saved = super().put(config, checkpoint, metadata, new_versions)
             if not namespace:
                 self._newest_seen[thread] = max(checkpoint["id"], self._newest_seen.get(thread) or "")

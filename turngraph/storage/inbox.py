@@ -16,6 +16,10 @@ def post(shelf: Shelf, thread_id: str, text: str) -> None:
     shelf.put(_INBOX, thread_id, f"steer-{time.time_ns()}-{uuid.uuid4().hex[:8]}", encodable(text).encode())
 
 
+def has_mail(shelf: Shelf, thread_id: str) -> bool:
+    return bool(shelf.keys(_INBOX, thread_id))
+
+
 def collect(shelf: Shelf, thread_id: str, transcript: Sequence[AnyMessage]) -> list[HumanMessage]:
     """The waiting messages, oldest first. One is removed only once it is in the transcript, so a crash loses none."""
     keys = shelf.keys(_INBOX, thread_id)

@@ -50,7 +50,9 @@ class ThreadLock:
         yield _POLL_SECONDS
         while time.monotonic() < deadline:
             yield _POLL_SECONDS
-        raise ThreadBusyError(f"thread {self._thread_id!r} is in use by another run; try again when that has finished")
+        raise ThreadBusyError(
+            f"thread {self._thread_id!r} is in use by another run; let that finish, or close its stream"
+        )
 
     def _try(self) -> bool:
         with _holders_lock:

@@ -30,7 +30,6 @@ class Catalog:
     def __init__(self, tools: Mapping[str, BaseTool], schemas: Mapping[str, Schema], vectors: Vectors | None) -> None:
         self.tools, self._vectors = tools, vectors
         self.functions = {name: schemas[name]["function"] for name in sorted(tools)}
-        self._bridges: dict[int, list[Schema]] = {}
 
     @cached_property
     def search(self) -> ToolSearch:
@@ -45,17 +44,15 @@ class Catalog:
         return one_line(self.functions[name].get("description") or "", chars)
 
     def bridge_schemas(self, budget: int) -> list[Schema]:
-        if budget not in self._bridges:
-            schemas = [convert_to_openai_tool(tool) for tool in BRIDGES]
-            search = schemas[0]["function"]
-            if listing := self.listing(budget):
-                text = TEXT["listing"].format(listing=listing)
-                if len(search["description"]) + len(text) < MAX_DESCRIPTION_CHARS:
-                    search["description"] += f" {text}"
-                else:  # no provider is known to limit the description of a parameter
-                    search["parameters"]["properties"]["query"]["description"] = text
-            self._bridges[budget] = schemas
-        return self._bridges[budget]
+        schemas = [convert_to_openai_tool(tool) for tool in BRIDGES]
+        search = schemas[0]["function"]
+        if listing := self.listing(budget):
+            text = TEXT["listing"].format(listing=listing)
+            if len(search["description"]) + len(text) < MAX_DESCRIPTION_CHARS:
+                search["description"] += f" {text}"
+            else:  # no provider is known to limit the description of a parameter
+                search["parameters"]["properties"]["query"]["description"] = text
+        return schemas
 
     def suggestion(self, name: str) -> str:
         near = self.search.find(name, 3) if self.tools else []
@@ -66,7 +63,7 @@ class Catalog:
 def tool_search(config: RunnableConfig, query: str, limit: int = 5) -> str:
     catalog = scope_of(config).catalog
     found = catalog.search.find(query, min(max(limit, 1), MAX_HITS))
-    return "\n".join(f"{name}: {catalog.about(name, _FOUND_CHARS)}" for name in found) or "No match. Try other words."
+    return "\n".join(f"{name}: {catalog.about(name, _FOUND_CHARS)}" for name in found) or TEXT["no_match"]
 
 
 @builtin()

@@ -8,16 +8,16 @@ from langchain_core.tools import ToolException
 
 from turngraph.compression.boundaries import continues_round
 from turngraph.compression.view import indexes_in_view, opening_system, replacement_for, window_start
-from turngraph.state.messages import media_of, ref_of, spill_of
+from turngraph.state.messages import media_of, ref_of, role_of, spill_of
 from turngraph.storage.search import terms_of
 from turngraph.tools.recall_index import OVERLAP_CHARS, PASSAGE_CHARS, length_of, span_of
 from turngraph.tools.scope import CallScope, builtin, paged, scope_of
+from turngraph.tools.text import TEXT
 
 MAX_HITS = 8
 HITS_PER_MESSAGE = 2
 SNIPPET_CHARS = 300
 _LEAD_CHARS = 80
-_ROLES = {"human": "user", "ai": "assistant"}
 
 
 @builtin(pages_itself=True)
@@ -42,7 +42,7 @@ def recall(config: RunnableConfig, query: str) -> str:
     scope = scope_of(config)
     hidden = _hidden(scope)
     if not hidden:
-        return "Nothing has left the view yet: the whole conversation is in front of you."
+        return TEXT["nothing_hidden"]
     hits: list[str] = []
     seen: Counter[str] = Counter()
     for ref, offset in scope.indexes.search(scope.thread_id, hidden, scope.shelf, query):
@@ -51,7 +51,7 @@ def recall(config: RunnableConfig, query: str) -> str:
             hits.append(_hit(ref, hidden[ref], offset, query, scope))
         if len(hits) == MAX_HITS:
             break
-    return scope.page.prefix_of("\n\n".join(dict.fromkeys(hits))) or "No match. Try other words, or fewer."
+    return scope.page.prefix_of("\n\n".join(dict.fromkeys(hits))) or TEXT["no_match"]
 
 
 def _hidden(scope: CallScope) -> dict[str, AnyMessage]:
@@ -76,5 +76,4 @@ def _hit(ref: str, message: AnyMessage, offset: int, query: str, scope: CallScop
     words = [query.strip().lower(), *sorted(terms_of(query), key=lambda word: (lowered.count(word), -len(word)))]
     stems = [word[: max(len(word) - 3, 4)] for word in words]
     start = max(next((at for word in (*words, *stems) if (at := lowered.find(word)) >= 0), 0) - _LEAD_CHARS, 0)
-    source = _ROLES.get(message.type) or message.name or message.type
-    return f"[{source}, ref {ref}, offset {offset + start}]\n{passage[start : start + SNIPPET_CHARS].strip()}"
+    return f"[{role_of(message)}, ref {ref}, offset {offset + start}]\n{passage[start : start + SNIPPET_CHARS].strip()}"

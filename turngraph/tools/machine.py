@@ -34,7 +34,7 @@ def terminal(config: RunnableConfig, command: str) -> str:
         answer := interrupt({"tool": "terminal", "command": command})
     ):
         has_reason = isinstance(answer, str) and answer.strip().lower() not in ("", "n", "no")
-        return TEXT["declined"].format(reason=f", saying: {answer}" if has_reason else "")
+        raise ToolException(TEXT["declined"].format(reason=f", saying: {answer}" if has_reason else ""))
     code, output = _run(scope, command)
     text, cap = output.decode(errors="backslashreplace").rstrip("\n"), scope.settings.max_output_chars
     if len(text) > cap:

@@ -4,7 +4,6 @@ import re
 import shlex
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from langchain_core.messages import ToolMessage
 
@@ -17,13 +16,11 @@ from turngraph.state.messages import (
     REF_CHARS,
     SPILL,
     Spill,
-    as_json,
-    encodable,
-    is_media,
-    is_text,
     media_of,
     nests_too_deep,
+    payload_of,
     spill_of,
+    with_valid_unicode,
 )
 from turngraph.storage.results import store_result
 from turngraph.storage.shelf import Shelf
@@ -40,26 +37,14 @@ _WRITE_FILE = 'f=$(mktemp "${TMPDIR:-/tmp}/turngraph-result.XXXXXXXX") && cat > 
 _OUR_FILE = re.compile(r"/.{0,400}turngraph-result\.\w{8}")
 
 
-def payload_of(result: ToolMessage) -> str:
-    """Everything in a result that is not media, as text."""
-    if isinstance(result.content, str):
-        return result.content
-    blocks: list[Any] = [block for block in result.content if not is_media(block)]
-    return "\n".join(b if isinstance(b, str) else b["text"] if is_text(b) else as_json(b) for b in blocks)
-
-
 def storable(result: ToolMessage) -> ToolMessage:
     """Refuse what no checkpoint could hold, and spell out invalid Unicode, which one would silently drop."""
     if nests_too_deep(result.content) or nests_too_deep(result.artifact):
         raise InputError(f"the result is nested more than {MAX_NESTING} deep; return it as text")
     if (chars := len(payload_of(result))) > MAX_RESULT_CHARS:
         raise InputError(f"the result has {chars:,} characters, over the limit of {MAX_RESULT_CHARS:,}; ask for less")
-    if isinstance(result.content, str):
-        return result.model_copy(update={"content": encodable(result.content)})
-    blocks: list[Any] = [{"type": "text", "text": b} if isinstance(b, str) else b for b in result.content]
-    return result.model_copy(
-        update={"content": [{**b, "text": encodable(b["text"])} if is_text(b) else b for b in blocks]}
-    )
+    valid: ToolMessage = with_valid_unicode(result)
+    return valid
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """An agent's tools: which are always visible, which are deferred, and the schemas that a request carries."""
 
 import operator
-import re
 import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
@@ -16,7 +15,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from turngraph.errors import SettingsError
 from turngraph.models.openai_wire import parse_arguments
 from turngraph.models.tokens import count_text
-from turngraph.state.messages import as_json, checksum
+from turngraph.state.messages import as_json, checksum, legal_tool_name
 from turngraph.tools import history, machine, memory, skills
 from turngraph.tools.catalog import BRIDGES, Catalog, Schema, tool_call
 from turngraph.tools.scope import PAGES_ITSELF
@@ -33,7 +32,6 @@ OPTIONAL: dict[str, tuple[BaseTool, ...]] = {
     "skills": (skills.skills_list, skills.skill_view, skills.skill_manage),
 }
 _BRIDGES = {tool.name: tool for tool in BRIDGES}
-_LEGAL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 class Offer(NamedTuple):
@@ -83,7 +81,7 @@ class Toolbox:
         ours = [tool for name, group in OPTIONAL.items() if name in builtin for tool in group]
         entries = [_entry(tool) for tool in (*tools, *ours, history.read_result, history.recall)]
         _refuse_clashes((entry.tool.name for entry in entries), _BRIDGES if deferred else ())
-        if illegal := [entry.tool.name for entry in entries if not _LEGAL_NAME.fullmatch(entry.tool.name)]:
+        if illegal := [entry.tool.name for entry in entries if legal_tool_name(entry.tool.name) != entry.tool.name]:
             raise SettingsError(
                 f"providers take tool names of up to 64 letters, digits, _ and -, so not {illegal[0]!r}"
             )
