@@ -48,9 +48,9 @@ _WINDOW = _any(
 _TOO_LONG = _any(
     rf"(?:prompt|input|conversation|history|context|messages?\b(?![.\[]\d)|tokens?\b)[^\n]{{0,80}}?(?:{_OVER})",
     rf"(?:{_OVER})[^\n]{{0,60}}?(?:context|tokens?\b|(?:input|prompt) length)",
-    r"(?:reduce|shorten)[^\n]{0,30}?(?:prompt|input|messages|conversation)",
+    r"(?:reduce|shorte[nr])[^\n]{0,30}?(?:prompt|input|messages|conversation)",
     r"maximum (?:context|prompt|input) (?:length|size)",
-    r"range of input length",
+    r"range of input length|context (?:length|window|size) (?:is|of) only",
     r"(?:上下文|输入|prompt|token)[^\n]{0,20}?(?:超|过长)",
 )
 _ABOUT_ONE_FIELD = _any(
@@ -178,11 +178,7 @@ def _number(pattern: re.Pattern[str], text: str) -> int | None:
 def _wording(error: BaseException) -> str:
     response = getattr(error, "response", None)
     parts = [str(error), getattr(error, "code", None), getattr(error, "body", None)]
-    if isinstance(response, dict):  # botocore
-        parts.append(response)
-    elif response is not None and not parts[-1]:  # the SDK drops a body that is not the JSON it claims to be
-        with contextlib.suppress(AttributeError, RuntimeError):
-            parts.append(response.text)
+    parts.append(response if isinstance(response, dict) else None)  # botocore
     return " ".join((part if isinstance(part, str) else as_json(part))[:_MAX_TEXT] for part in parts if part)
 
 

@@ -102,6 +102,7 @@ def _rendered(library: Library, skills: Sequence[Skill], folded: Collection[str]
         if category in folded or category.split("/")[0] in folded:
             lines.append(f"{category} [names only]: {', '.join(skill.name for skill in members)}")
             continue
-        lines.append(f"{category}: {as_indexed(library.categories.get(category, ''))}".rstrip())
+        about = library.categories.get(category) or library.categories.get(category.split("/")[0], "")
+        lines.append(f"{category}: {as_indexed(about)}".rstrip())
         lines += [f"- {skill.name}: {as_indexed(skill.description)}".rstrip(": ") for skill in members]
     return "\n".join(lines)

@@ -1,0 +1,57 @@
+"""The docs and notebooks say what the code does."""
+
+import re
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tests.support.talk import ROOT
+from turngraph import Settings
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_the_examples_run(page, provider, home, monkeypatch):
+    monkeypatch.chdir(home)
+    monkeypatch.setenv("TURNGRAPH_HOME", str(home))
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+    names = {}
+    for block in blocks(page, "python"):
+        exec(compile(block, page.name, "exec"), names)
+    assert not provider.refused
+    for block in blocks(page, "toml"):
+        (home / "config.toml").write_text(block)
+        assert Settings().model_fields_set > {"home"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)(?:#([^)]+))?\)", page.read_text(encoding="utf-8")):
+        assert (page.parent / target).exists()
+        assert (
+            not anchor
+            or f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text(encoding="utf-8").lower()
+        )
+
+
+def test_the_readme_draws_the_compiled_graph(build):
+    assert blocks(PAGES[0], "mermaid") == [build().get_graph().draw_mermaid(with_styles=False).strip() + "\n"]
+
+
+def test_every_setting_is_documented_in_its_own_words():
+    rows = re.findall(
+        r"^\| `(\w+)` \| [^|]+ \| (.+) \|$", (ROOT / "docs/settings.md").read_text(encoding="utf-8"), re.MULTILINE
+    )
+    assert dict(rows) == {name: field.description for name, field in Settings.model_fields.items()}
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_runs_and_plots(path, tmp_path):
+    notebook = NotebookClient(nbformat.read(path, 4), timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    assert any("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ()))
