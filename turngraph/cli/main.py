@@ -1,5 +1,6 @@
 """The commands and their options. Each imports its work when it runs, so that `--help` is instant."""
 
+import io
 import logging
 import sys
 from collections.abc import Callable
@@ -134,6 +135,8 @@ def replay(file: Path, output: Path | None, **options: Any) -> None:
 
 def main() -> None:
     logging.getLogger("turngraph").addHandler(logging.NullHandler())  # warnings are shown as events
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a model's text need not fit the terminal's encoding
     try:
         sys.exit(cli(standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

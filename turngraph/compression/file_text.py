@@ -1,7 +1,7 @@
 """What is known of each file's text, from replaying its reads, writes and edits in order."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from langchain_core.messages import AnyMessage
@@ -36,10 +36,9 @@ class Line:
 @dataclass
 class KnownFile:
     lines: list[Line] = field(default_factory=list)
-    touches: list[int] = field(default_factory=list)
 
     def read(self, texts: Sequence[str], when: int, is_partial: bool) -> None:
-        distinct = distinct_lines(texts)
+        distinct = distinct_lines(texts) if self.lines else set()
         known = {line.text: line.weight for line in self.lines if line.text in distinct}
         weight = HALF_WEIGHT_LINES / (HALF_WEIGHT_LINES + len(texts))
         fresh = [Line(text, when, max(weight, known.get(text, 0))) for text in texts]
@@ -103,15 +102,11 @@ def _lines_read(result: AnyMessage, redact: Redactor) -> list[str]:
     return lines_shown(redacted_words(result, redact))
 
 
-def known_files(exchanges: Sequence[Exchange], redact: Redactor) -> dict[str, KnownFile]:
+def known_file(touches: Iterable[tuple[int, Exchange]], redact: Redactor) -> KnownFile:
     """Redacted whole, before any passage is chosen: a piece of a private key does not look like one."""
-    files: dict[str, KnownFile] = {}
-    for when, exchange in enumerate(exchanges):
+    file = KnownFile()
+    for when, exchange in touches:
         action = exchange.action
-        if not action.is_on_file or exchange.failed:
-            continue
-        file = files.setdefault(action.target, KnownFile())
-        file.touches.append(when)
         if action.kind == "read" and not spill_of(exchange.result):
             is_partial = any(map(_RANGE_ARGUMENT.search, action.call["args"]))
             file.read(_lines_read(exchange.result, redact), when, is_partial)
@@ -124,4 +119,4 @@ def known_files(exchanges: Sequence[Exchange], redact: Redactor) -> dict[str, Kn
                 file.replace_all(old, redact(new), when)
             else:
                 file.edit(old, redact(new), when)
-    return files
+    return file

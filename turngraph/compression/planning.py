@@ -16,7 +16,7 @@ from turngraph.compression.markers import defused_for_handoff
 from turngraph.compression.pruning import Pruning
 from turngraph.compression.quoting import quote_pinned, quote_requests
 from turngraph.compression.redaction import words_of
-from turngraph.compression.symbols import symbol_index, topic_of
+from turngraph.compression.symbols import Symbol, ranked_symbols, symbol_index, topic_of
 from turngraph.compression.text import TEXT, abridge
 from turngraph.compression.view import opening_system, view_of, window_start
 from turngraph.compression.working_set import working_set
@@ -133,14 +133,16 @@ class Planner:
 
     def _notes(self, record: Compaction) -> dict[str, str]:
         """What is still wanted from hidden output, and is not in the view that `record` gives."""
-        in_view = (
-            "\n".join([self._files, *map(full_text, view_of(self.transcript, record))]) if self.budgets.symbols else ""
-        )
-        symbols = symbol_index(self.transcript, self.exchanges, in_view, self.budgets.symbols, self.job.redact)
+        in_view = map(full_text, view_of(self.transcript, record)) if self._symbols else ()
+        symbols = symbol_index(self._symbols, "\n".join([self._files, *in_view]), self.budgets.symbols)
         return {
             handoff.WORKING_SET: self._files and f"{TEXT['working_set_note']}\n{self._files}",
             handoff.SYMBOLS: symbols and f"{TEXT['symbols_note']}\n{defused_for_handoff(self.job.redact(symbols))}",
         }
+
+    @cached_property
+    def _symbols(self) -> list[Symbol]:
+        return ranked_symbols(self.transcript, self.exchanges, self.job.redact) if self.budgets.symbols else []
 
     @cached_property
     def _files(self) -> str:

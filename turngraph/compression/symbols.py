@@ -22,6 +22,10 @@ HALF_SCORE_AGE = 60
 USED_WEIGHT = 3.0
 """A name that the agent or the user wrote is likelier to come back than one that a tool merely showed."""
 CHANGED_FILE_WEIGHT = 2.0
+LENGTH_PENALTY = 0.7
+
+Symbol = tuple[str, str]
+"""A name, and the file or message that showed it."""
 
 _TOKEN = re.compile(r"[~/]{0,2}\w[\w./-]{3,200}\w", re.ASCII)
 _IDENTIFIER = re.compile(r"\w{5,}", re.ASCII)
@@ -51,12 +55,8 @@ def topic_of(messages: Iterable[AnyMessage]) -> set[str]:
     }
 
 
-def symbol_index(
-    transcript: Sequence[AnyMessage], exchanges: Sequence[Exchange], in_view: str, budget: int, redact: Redactor
-) -> str:
-    """Names compete for the budget by how often and how lately they came up, for their length."""
-    if not budget:
-        return ""
+def ranked_symbols(transcript: Sequence[AnyMessage], exchanges: Sequence[Exchange], redact: Redactor) -> list[Symbol]:
+    """By how often and how lately each came up, for its length."""
     on_files = [exchange for exchange in exchanges[-LOOKBACK:] if exchange.action.is_on_file]
     paths = {index: e.action.target for e in on_files for index in (e.call_index, e.result_index)}
     changed = {exchange.action.target for exchange in on_files if exchange.action.kind != "read"}
@@ -72,12 +72,20 @@ def symbol_index(
             scores[symbol] += weight
             if path or symbol not in sources:
                 sources[symbol] = index
+    labels = {
+        i: paths.get(i) or f"{role_of(transcript[i])}, ref {ref_of(transcript[i])}" for i in set(sources.values())
+    }
+    ranked = sorted((-score / (len(name) + 4) ** LENGTH_PENALTY, name) for name, score in scores.items())
+    return [(name, labels[sources[name]]) for _, name in ranked]
+
+
+def symbol_index(ranked: Iterable[Symbol], in_view: str, budget: int) -> str:
     groups: dict[str, list[str]] = {}
-    for symbol in sorted(scores.keys() - _TOKEN.findall(in_view), key=lambda s: (-scores[s] / (len(s) + 4) ** 0.7, s)):
-        message = transcript[sources[symbol]]
-        label = paths.get(sources[symbol]) or f"{role_of(message)}, ref {ref_of(message)}"
-        budget -= count_text(symbol) + 1 + (0 if label in groups else count_text(label) + 3)
-        if budget < 0:
-            break
-        groups.setdefault(label, []).append(symbol)
-    return "\n".join(f"- {label}: {', '.join(symbols)}" for label, symbols in groups.items())
+    visible = set(_TOKEN.findall(in_view))
+    for name, label in ranked:
+        if name not in visible:
+            budget -= count_text(name) + 1 + (0 if label in groups else count_text(label) + 3)
+            if budget < 0:
+                break
+            groups.setdefault(label, []).append(name)
+    return "\n".join(f"- {label}: {', '.join(names)}" for label, names in groups.items())

@@ -4,10 +4,11 @@ Passages compete for a budget: by how often and how lately their file was touche
 were seen or edited, and whether they hold names that the conversation has just used.
 """
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 
 from turngraph.compression.actions import Exchange
-from turngraph.compression.file_text import DISTINCT_CHARS, KnownFile, known_files
+from turngraph.compression.file_text import DISTINCT_CHARS, EDIT_WEIGHT, KnownFile, known_file
 from turngraph.compression.job import CompactionJob
 from turngraph.compression.symbols import identifiers_in
 from turngraph.models.tokens import count_text
@@ -24,6 +25,7 @@ GAP = "⋮"
 
 _PASSAGE_LINES = 8
 _MAX_TOPIC_NAMES = 3
+_MAX_BOOST = 1 + TOPIC_BOOST * _MAX_TOPIC_NAMES
 _LABEL_TOKENS = 4
 
 
@@ -34,12 +36,19 @@ def working_set(
     if not budget:
         return ""
     recent, min_score = exchanges[-LOOKBACK:], MIN_SCORE * min(MIN_SCORE_WINDOW / job.limits.window, 1) ** 2
-    files = known_files(recent, job.redact)
-    passages = [
-        (score, path, start)
-        for path, file in files.items()
-        for score, start in _scored(file, len(recent), in_view, topic, min_score)
-    ]
+    touched: dict[str, list[tuple[int, Exchange]]] = {}
+    for when, exchange in enumerate(recent):
+        if exchange.action.is_on_file and not exchange.failed:
+            touched.setdefault(exchange.action.target, []).append((when, exchange))
+    files: dict[str, KnownFile] = {}
+    passages: list[tuple[float, str, int]] = []
+    for path, touches in touched.items():
+        heat = math.hypot(*(_freshness(len(recent) - when) for when, _ in touches))
+        best_line = EDIT_WEIGHT if any(exchange.action.edits for _, exchange in touches) else 1
+        if heat * best_line * _freshness(len(recent) - touches[-1][0]) * _MAX_BOOST > min_score:
+            files[path] = known_file(touches, job.redact)
+            scored = _scored(files[path], len(recent), in_view, topic, min_score / heat)
+            passages += [(heat * score, path, start) for score, start in scored]
     chosen: dict[str, set[int]] = {}
     for _, path, start in sorted(passages, key=lambda passage: -passage[0]):
         size = count_text("\n".join(line.text for line in files[path].lines[start : start + _PASSAGE_LINES])) + 2
@@ -52,16 +61,19 @@ def working_set(
     return "\n".join(f"== {path}\n{_rendered(file, chosen[path])}" for path, file in files.items() if path in chosen)
 
 
+def _freshness(age: int) -> float:
+    return 1 / (1 + age / HALF_SCORE_AGE)
+
+
 def _scored(
     file: KnownFile, now: int, in_view: Collection[str], topic: set[str], min_score: float
 ) -> Iterator[tuple[float, int]]:
-    heat = sum(1 / (1 + (now - when) / HALF_SCORE_AGE) ** 2 for when in file.touches) ** 0.5
     for start in range(0, len(file.lines), _PASSAGE_LINES):
         passage = file.lines[start : start + _PASSAGE_LINES]
         lines = [line for line in passage if len(line.text.strip()) >= DISTINCT_CHARS] or passage
         hidden = (line for line in lines if line.text.strip() not in in_view)
-        score = heat * sum(line.weight / (1 + (now - line.seen) / HALF_SCORE_AGE) for line in hidden) / len(lines)
-        if score * (1 + TOPIC_BOOST * _MAX_TOPIC_NAMES) > min_score:
+        score = sum(line.weight * _freshness(now - line.seen) for line in hidden) / len(lines)
+        if score * _MAX_BOOST > min_score:
             shared = topic.intersection(identifiers_in("\n".join(line.text for line in lines)))
             if (score := score * (1 + TOPIC_BOOST * min(len(shared), _MAX_TOPIC_NAMES))) > min_score:
                 yield score, start

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from cachetools import LRUCache
@@ -106,6 +106,14 @@ class Parent:
     is_steerable: bool
 
 
+class CountedView(NamedTuple):
+    key: tuple[int, int, int]
+    sources: object
+    """The objects whose ids are in the key, held so that those ids cannot be reused."""
+    messages: list[AnyMessage]
+    tokens: int
+
+
 @dataclass(frozen=True)
 class RunScope:
     parent: Parent | None = None
@@ -113,3 +121,4 @@ class RunScope:
     """Holds spilled results when there is no checkpointer, and goes with the run."""
     is_steerable: bool = True
     """False for an agent that a tool has called: steering is meant for the one that the user talks to."""
+    last_view: list[CountedView] = field(default_factory=list)

@@ -36,11 +36,12 @@ def prune(turn: Turn) -> Update:
     if is_refused and job.tokens(plan.record) > size * _BARELY_SMALLER and size <= job.limits.usable:
         # No limit was learnt and there is no history to give up, so it is the user's own message that is too long.
         plan = fitting_plan(turn.engine, replace(job, limits=replace(job.limits, usable=limit)), limit)
-    if is_refused and job.tokens(plan.record) >= size:
+    saves_nothing = job.tokens(plan.record) >= size
+    if is_refused and saves_nothing:
         raise cannot_shrink(turn.state["context_route"]["why"])
-    if trigger == "manual" and not plan.summarize and job.tokens(plan.record) >= size:
+    if trigger == "manual" and not plan.summarize and saves_nothing:
         return conclude(turn, trigger, None, [], _NOTHING)
-    if trigger != "manual" and job.tokens(plan.record) >= size:
+    if trigger != "manual" and saves_nothing:
         tokens = turn.tokens()  # the engine is told, as a response would have told it, that this saved nothing
         state = turn.meter.get("engine", {})
         turn.meter["engine"] = turn.engine.update_from_response(state, turn.pressure(tokens, "response", tokens))

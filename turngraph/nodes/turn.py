@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from langchain_core.messages import AnyMessage, SystemMessage
+from langchain_core.messages import AnyMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.runtime import Runtime
 
@@ -15,8 +15,8 @@ from turngraph.compression.job import CompactionJob
 from turngraph.compression.limits import Limits, limits_for
 from turngraph.compression.view import opening_system, still_applies, view_of
 from turngraph.models.profile import DEFAULT_WINDOW, name_of, output_cap_of
-from turngraph.models.tokens import Scale, count_message, count_messages, count_text
-from turngraph.nodes.parts import Parts, RunScope
+from turngraph.models.tokens import MESSAGE_OVERHEAD, Scale, count_messages, count_text
+from turngraph.nodes.parts import CountedView, Parts, RunScope
 from turngraph.prompt.builder import PromptBuilder, today
 from turngraph.prompt.memory import Memory, memory_for
 from turngraph.state.events import Event, warning
@@ -91,13 +91,22 @@ class Turn:
         return record if still_applies(record, self.transcript) else {}
 
     @cached_property
+    def _counted_view(self) -> CountedView:
+        """Several nodes of a step look at the same view, so the run remembers the last one."""
+        transcript, known = self.transcript, self.scope.last_view
+        key = (len(transcript), id(transcript[-1]) if transcript else 0, id(self.record) if self.record else 0)
+        if not known or known[0].key != key:
+            view = view_of(transcript, self.record)
+            known[:] = [CountedView(key, (transcript[-1:], self.record), view, count_messages(view))]
+        return known[0]
+
+    @property
     def view(self) -> list[AnyMessage]:
-        return view_of(self.transcript, self.record)
+        return self._counted_view.messages
 
     def set_record(self, record: Compaction) -> None:
         self.record = record
-        for derived in ("view", "_view_tokens"):
-            self.__dict__.pop(derived, None)
+        self.__dict__.pop("_counted_view", None)
         self.write(compaction=record)
 
     @property
@@ -128,15 +137,11 @@ class Turn:
 
     @property
     def fixed_tokens(self) -> int:
-        return count_message(SystemMessage(self.system_text)) + count_text(self.ephemeral) + self.offer.tokens
+        return MESSAGE_OVERHEAD + count_text(self.system_text) + count_text(self.ephemeral) + self.offer.tokens
 
     def counted(self) -> int:
         """The next request by our own count."""
-        return self.fixed_tokens + self._view_tokens
-
-    @cached_property
-    def _view_tokens(self) -> int:
-        return count_messages(self.view)
+        return self.fixed_tokens + self._counted_view.tokens
 
     def tokens(self) -> int:
         """The next request as the provider is expected to count it."""

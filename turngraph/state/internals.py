@@ -2,17 +2,20 @@
 
 from typing import Any
 
+from langchain_core.messages import ToolCall
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._config import ensure_config
 from langgraph._internal._constants import (
     CONFIG_KEY_CHECKPOINTER,
     CONFIG_KEY_DURABILITY,
+    CONFIG_KEY_RUNTIME,
     CONFIG_KEY_STREAM,
     CONFIG_KEY_TASK_ID,
     PUSH,
 )
 from langgraph._internal._runnable import RunnableCallable
 from langgraph.graph.message import _messages_delta_reducer as reduce_messages  # the one reducer that assigns ids
+from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.pregel._read import ChannelRead
 
 __all__ = [
@@ -25,6 +28,7 @@ __all__ = [
     "read_channels",
     "read_every_channel",
     "reduce_messages",
+    "run_tool_here",
     "streams_subgraphs",
     "was_sent",
 ]
@@ -44,6 +48,19 @@ def read_every_channel(graph: Any, config: RunnableConfig) -> dict[str, Any]:
     keys = list(graph.builder.channels)
     values: dict[str, Any] = graph.copy({"stream_channels": keys}).get_state(config).values
     return values
+
+
+def run_tool_here(node: ToolNode, call: ToolCall, state: Any, config: RunnableConfig) -> Any:
+    """What `ToolNode.invoke` does for one call, without starting a thread for it: the call is a task already."""
+    runtime = config["configurable"][CONFIG_KEY_RUNTIME]
+    shared = {
+        name: getattr(runtime, name) for name in ("context", "store", "stream_writer", "execution_info", "server_info")
+    }
+    tools = list(node.tools_by_name.values())
+    seen: ToolRuntime[Any, Any] = ToolRuntime(
+        state=state, config=config, tool_call_id=call["id"], tools=tools, **shared
+    )
+    return node._combine_tool_outputs([node._run_one(call, "tool_calls", seen)], "tool_calls")
 
 
 def is_nested(config: RunnableConfig) -> bool:

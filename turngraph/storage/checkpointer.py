@@ -53,7 +53,11 @@ WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?
 class _PackingSerializer(JsonPlusSerializer):
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
         kind, data = super().dumps_typed(obj)
-        return (kind + _PACKED, zlib.compress(data, 3)) if len(data) > _WORTH_PACKING else (kind, data)
+        return (
+            (kind + _PACKED, zlib.compress(data, 3, min(max(len(data).bit_length(), 9), 15)))
+            if len(data) > _WORTH_PACKING
+            else (kind, data)
+        )
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
         kind, payload = data
@@ -128,10 +132,10 @@ class SqliteCheckpointer(SqliteSaver):
     ) -> RunnableConfig:
         thread, namespace = _address(config)
         with self.database.reading():
-            with self._writing(config):
+            with self._writing(config) as newest:
                 parent = config["configurable"].get("checkpoint_id")
                 continues = parent and not namespace and metadata.get("source") == "loop" and parent not in self._named
-                if continues and self._newest(thread) not in (parent, checkpoint["id"], None):
+                if continues and newest not in (parent, checkpoint["id"], None):
                     raise ThreadBusyError(f"another run wrote to thread {thread!r} during this one; try again after it")
                 saved = super().put(config, checkpoint, metadata, new_versions)
             if not namespace:
@@ -191,13 +195,14 @@ class SqliteCheckpointer(SqliteSaver):
         return True
 
     @contextmanager
-    def _writing(self, config: RunnableConfig) -> Iterator[None]:
+    def _writing(self, config: RunnableConfig) -> Iterator[str | None]:
         """Refuse to write over another process's work, which would silently drop its messages."""
         thread, namespace = _address(config)
         with self.database.transaction():
-            if not namespace and thread in self._newest_seen and self._newest_seen[thread] != self._newest(thread):
+            newest = None if namespace else self._newest(thread)
+            if not namespace and self._newest_seen.get(thread, newest) != newest:
                 raise ThreadBusyError(f"another process wrote to thread {thread!r} during this run; try again after it")
-            yield
+            yield newest
 
     def _newest(self, thread: str) -> str | None:
         query = "SELECT max(checkpoint_id) FROM checkpoints WHERE thread_id = ? AND checkpoint_ns = ''"

@@ -13,6 +13,7 @@ from langchain_core.tools import BaseTool, ToolException
 from langgraph.prebuilt import ToolNode
 
 from turngraph.errors import TurngraphError
+from turngraph.state.internals import run_tool_here
 from turngraph.state.messages import MALFORMED
 from turngraph.tools.text import TEXT
 
@@ -64,12 +65,9 @@ def invoke(node: ToolNode, call: ToolCall, state: Any, config: RunnableConfig) -
     if getattr(tool, "coroutine", None) and not getattr(tool, "func", None):
         with ContextThreadPoolExecutor(1) as thread:  # this one may have a running loop, as in a notebook
             return thread.submit(asyncio.run, ainvoke(node, call, state, config)).result()
-    return node.invoke(_input(call, state), config)
+    return run_tool_here(node, call, state, config)
 
 
 async def ainvoke(node: ToolNode, call: ToolCall, state: Any, config: RunnableConfig) -> Any:
-    return await node.ainvoke(_input(call, state), config)
-
-
-def _input(call: ToolCall, state: Any) -> dict[str, Any]:
-    return {"__type": "tool_call_with_context", "tool_call": {**call, "type": "tool_call"}, "state": state}
+    given = {"__type": "tool_call_with_context", "tool_call": {**call, "type": "tool_call"}, "state": state}
+    return await node.ainvoke(given, config)
