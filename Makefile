@@ -16,7 +16,7 @@ lint: .venv/dev.installed
 	$(BIN)/lint-imports
 
 studio: .venv/studio.installed
-	LANGGRAPH_CLI_NO_ANALYTICS=1 $(BIN)/langgraph dev $(ARGS)
+	LANGGRAPH_CLI_NO_ANALYTICS=1 $(BIN)/langgraph dev --no-reload $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("turngraph needs Python 3.11 or later; try make PYTHON=python3.11")'

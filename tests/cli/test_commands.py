@@ -11,9 +11,11 @@ import time
 
 import pexpect
 import pytest
+from langgraph.graph import START, MessagesState, StateGraph
 
 from tests.support.provider import Refusal, call, calls
-from tests.support.talk import ROOT, python
+from tests.support.talk import ROOT, THREAD, python, say
+from turngraph import SqliteCheckpointer, add_context_agent
 
 COMMAND = [sys.executable, "-m", "turngraph"]
 
@@ -179,6 +181,17 @@ def test_prompt_shows_each_block_and_why_others_are_absent(turngraph, provider, 
     assert "CLAUDE.md: not loaded" in done.stderr
     turngraph("run", "hi")
     assert all(part in done.stdout for part in provider.requests[0].system.split("\n\n"))
+
+
+def test_report_reads_an_embedded_agents_thread_and_overwrites_no_other_file(turngraph, model, home, project):
+    builder = StateGraph(MessagesState)
+    add_context_agent(builder, "writer", model)
+    builder.add_edge(START, "writer").compile(SqliteCheckpointer(home / "threads.db")).invoke(say("hi"), THREAD)
+    (project / "t.html").write_text("mine")
+    done = turngraph("report", "t")
+    assert "1 steps" in done.stdout
+    assert "--output" in done.stderr
+    assert (project / "t.html").read_text() == "mine"
 
 
 def test_the_demo_spills_compacts_and_recalls_with_no_key(turngraph, provider, home):

@@ -64,6 +64,17 @@ def test_a_given_model_writes_the_summaries_and_progress_is_reported(model, prov
     assert progress[-1] == (31, 31)
 
 
+def test_responses_items_are_played_and_results_without_a_call_are_reported():
+    items = [
+        {"role": "user", "content": "go"},
+        {"type": "function_call", "call_id": "a", "name": "f", "arguments": "{}"},
+    ]
+    items += [{"type": "function_call_output", "call_id": call_id, "output": "word " * 900} for call_id in "ab"]
+    replay = replay_conversation(items)
+    assert 900 < replay.unmanaged_tokens[1] < 1000
+    assert "1 tool results answer no recorded call" in replay.note
+
+
 def test_untidy_recordings_play_to_the_end():
     made = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "recall", "arguments": "{"}}]}
     odd = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "a.b", "arguments": "{}"}}]}

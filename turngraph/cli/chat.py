@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import difflib
 import signal
 import sys
 from typing import Any
@@ -16,6 +17,7 @@ from turngraph.errors import InputError, TurngraphError
 from turngraph.graph.threads import acompress, end_session, steer
 from turngraph.report.data import context_report
 
+_COMMANDS = ("/context", "/compress", "/new", "/exit")
 HELP = "/context  /compress [topic]  /new  /exit. Type during a turn to steer it; Ctrl-C stops it."
 
 
@@ -80,7 +82,10 @@ class Chat:
             await asyncio.wait([running])
             with contextlib.suppress(NotImplementedError):
                 loop.remove_signal_handler(signal.SIGINT)
-            self.display.note("Stopped.") if running.cancelled() else running.result()
+            if running.cancelled():
+                self.display.note("Stopped.")
+            else:
+                running.result()
 
     def _interject(self, line: str) -> None:
         if _command_in(line):
@@ -108,6 +113,7 @@ class Chat:
         elif command == "/compress":
             event = await acompress(session.agent, session.config, line.removeprefix(command))
             self.display.note(compaction_line(event), "magenta")
+            self.display.status = f"context {event['tokens_after']:,}"
         elif command == "/context":
             with (console := Console()).capture() as captured:
                 console.print(context_report(session.agent, session.config))
@@ -121,6 +127,7 @@ class Chat:
 
 
 def _command_in(line: str) -> str | None:
-    """A message may well start with a path, such as /etc/hosts."""
+    """A message may well start with a path, such as /etc/hosts or /tmp, so only what is near a command counts."""
     word = line.partition(" ")[0]
-    return word if word.startswith("/") and word[1:].isalpha() and (word == line or word == "/compress") else None
+    is_near = word.startswith("/") and (word == line or difflib.get_close_matches(word, _COMMANDS, cutoff=0.75))
+    return word if is_near and word[1:].isalpha() else None

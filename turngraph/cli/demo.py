@@ -21,7 +21,8 @@ def run_demo(page: Path | None) -> None:
     console.print(
         f"A scripted model, not a real one, drives the real graph and tools over {LIBRARY} in a window of "
         f"{WINDOW:,} tokens. It reports usage as a provider with a prefix cache would "
-        f"(token counter: {counter_name()}).\n\n> {REQUEST}\n"
+        f"(token counter: {counter_name()}). Watch a large result spill to storage, old results shrink to one-line "
+        f"digests, and a handoff with a summary replace the middle of the history.\n\n> {REQUEST}\n"
     )
     with tempfile.TemporaryDirectory() as folder, SqliteCheckpointer(Path(folder, "demo.db")) as saver:
         options = demo_options()

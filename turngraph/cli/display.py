@@ -1,11 +1,13 @@
 """Showing a turn as it runs. The answer goes to standard output, and everything else to standard error."""
 
+import shutil
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import click
 from langchain_core.messages import AIMessage
+from rich.cells import cell_len, chop_cells
 
 from turngraph.compression.actions import action_of
 from turngraph.compression.text import one_line
@@ -43,6 +45,7 @@ class Display:
         self.redraw: Callable[[], None] | None = None
         """Set while a prompt is on screen. The open line is then drawn by the prompt, which would overwrite it."""
         self.ran_out_of_steps = False
+        self._has_heard = False
         self._held = ""
         """The warning about an unknown window, kept until the endpoint has shown that it is there at all."""
 
@@ -68,12 +71,23 @@ class Display:
             self._write("\n")
 
     def _write(self, text: str) -> None:
-        text = printable(text)
+        text, self._has_heard = printable(text), True
         finished, newline, self.open_line = (self.open_line + text).rpartition("\n")
-        sys.stdout.write(finished + newline if self.redraw else text)
-        sys.stdout.flush()
-        if self.redraw:
+        if self.redraw is None:
+            sys.stdout.write(text)
+        else:
+            sys.stdout.write(finished + newline + self._full_rows())
             self.redraw()
+        sys.stdout.flush()
+
+    def _full_rows(self) -> str:
+        """Take from the open line what fills whole rows, since the prompt can draw only one."""
+        rows, width = "", max(shutil.get_terminal_size().columns - 1, 2)
+        while cell_len(self.open_line) > width:
+            row = chop_cells(self.open_line[: width * 2], width)[0]
+            row = row[: row.rfind(" ") + 1 or len(row)]
+            rows, self.open_line = f"{rows}{row}\n", self.open_line[len(row) :]
+        return rows
 
     def _event(self, event: Any) -> None:
         kind = event.get("type") if isinstance(event, dict) and "agent" in event else None
@@ -92,7 +106,7 @@ class Display:
             self.ran_out_of_steps = True
         elif kind and event["reason"] == "default_window":
             self._held = notice_text(event)
-        elif kind == "model_error" or (kind == "retry" and event["reason"] == "network" and not self.status):
+        elif kind == "model_error" or (kind == "retry" and event["reason"] == "network" and not self._has_heard):
             return  # a dead endpoint, like any error, ends in one line of its own
         elif kind:
             self.note(notice_text(event), "yellow")

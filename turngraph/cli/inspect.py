@@ -1,6 +1,7 @@
 """The commands that look without talking to a model: `prompt`, `threads`, `report` and `replay`."""
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -9,6 +10,8 @@ from typing import Any
 
 import click
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.graph import START, StateGraph
 from langgraph.runtime import Runtime
 from rich.console import Console
 from rich.progress import Progress
@@ -18,7 +21,8 @@ from turngraph.compression.text import one_line
 from turngraph.errors import InputError, SettingsError
 from turngraph.graph.agent import ContextAgent
 from turngraph.graph.create import create_context_agent
-from turngraph.graph.threads import delete_thread
+from turngraph.graph.embedding import add_context_agent, private_key
+from turngraph.graph.threads import Graph, delete_thread
 from turngraph.models.openai_chat import OpenAIChat
 from turngraph.models.tokens import count_text
 from turngraph.nodes.turn import Turn
@@ -26,7 +30,8 @@ from turngraph.replay.player import replay_conversation
 from turngraph.report.data import context_report, notice_text
 from turngraph.report.table import printable, table
 from turngraph.state.messages import text_of
-from turngraph.textfiles import write_atomically
+from turngraph.state.schema import TurnInput
+from turngraph.textfiles import read_bytes, write_atomically
 
 _UNNAMED = "(no model named)"
 _REQUEST_CHARS = 50
@@ -92,15 +97,38 @@ def _row(agent: ContextAgent, thread: str) -> tuple[str, str, int, str]:
     return thread, used, len(messages), one_line(text_of(messages[0]), _REQUEST_CHARS) if messages else ""
 
 
-def write_report(thread: str, output: Path | None, database: Path | None) -> None:
+def write_report(thread: str, name: str | None, output: Path | None, database: Path | None) -> None:
     with _saved(database, [thread]) as (agent, _):
-        report = context_report(agent, _config(thread))
+        report = context_report(_parent_in(agent, _config(thread)) or agent, _config(thread), name)
     Console().print(report)
-    write_page(output or Path(re.sub(r"[^\w-]", "_", thread)[:100] + ".html"), report.to_html())
+    write_page(output or _default_page(re.sub(r"[^\w-]", "_", thread)[:100]), report.to_html())
+
+
+def _parent_in(agent: ContextAgent, config: RunnableConfig) -> Graph | None:
+    """For a thread that a larger graph wrote: a graph with just enough of its state to read its agents."""
+    saver = agent.checkpointer
+    saved = saver.get(config) if isinstance(saver, BaseCheckpointSaver) else None
+    prefix = private_key("")
+    names = [key.removeprefix(prefix) for key in (saved["channel_values"] if saved else ()) if key.startswith(prefix)]
+    if not names:
+        return None
+    builder: StateGraph[Any] = StateGraph(TurnInput)
+    for name in names:
+        add_context_agent(builder, name, _UNNAMED, settings=agent.parts.settings)
+        builder.add_edge(START, name)
+    return builder.compile(saver)
+
+
+def _default_page(stem: str) -> Path:
+    """A name that the user did not choose must not cost them a file."""
+    path = Path(f"{stem}.html")
+    if path.is_file() and b"<title>turngraph: " not in read_bytes(path, sys.maxsize):
+        raise InputError(f"{path} exists and is not a turngraph page; name the page with --output")
+    return path
 
 
 def replay_file(file: Path, output: Path | None, **options: Any) -> None:
-    output = output or Path(f"{file.name.partition('.json')[0]}.html")
+    output = output or _default_page(file.name.partition(".json")[0])
     if output.resolve() == file.resolve():
         raise InputError(f"the page would overwrite {file}; choose another with --output")
     errors = Console(stderr=True)

@@ -64,7 +64,7 @@ class Keyboard:
             except EOFError:
                 return None
             print(f"{self._question or '> '}{line}")
-            if self._answer is None or self._answer.done():
+            if self._answer is None or self._answer.done() or line.startswith("/"):
                 return line
             self._answer.set_result(line)
             self._question = ""

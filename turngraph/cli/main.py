@@ -108,12 +108,13 @@ def threads(delete: tuple[str, ...], database: Path | None) -> None:
 @cli.command()
 @click.argument("thread")
 @click.option("--output", "-o", type=_FILE, help="The page to write.  [default: THREAD.html]")
+@click.option("--name", help="The agent to report on, in a thread of a larger graph that has several.")
 @_database_option
-def report(thread: str, output: Path | None, database: Path | None) -> None:
-    """Write one self-contained page on where THREAD's tokens went."""
+def report(thread: str, name: str | None, output: Path | None, database: Path | None) -> None:
+    """Show where THREAD's tokens went, and write that as one self-contained page."""
     from turngraph.cli.inspect import write_report
 
-    write_report(thread, output, database)
+    write_report(thread, name, output, database)
 
 
 @cli.command()

@@ -18,6 +18,7 @@ from turngraph.graph.create import create_context_agent
 from turngraph.models.failures import classify
 from turngraph.models.openai_chat import OpenAIChat
 from turngraph.state.messages import as_json
+from turngraph.tools.machine import is_approval
 from turngraph.tools.mcp import mcp_tools
 
 Ask = Callable[[str], Awaitable[str | None]]
@@ -60,13 +61,15 @@ class Session:
         self.display.note(f"$ {request['command'] if 'command' in request else as_json(request)}", "yellow")
         if (answer := await ask("Run this command? [y/N, or say why not] ")) is None:
             self.display.note("Declined, since there is no input to ask. --yes waives approval.")
+        elif not is_approval(answer):
+            self.display.note("Declined. Only y or yes runs a command.")
         return answer or "no"
 
     def _explained(self, error: Exception) -> str:
         failure, endpoint = classify(error), self.model.endpoint
         message = self.agent.parts.redactor(failure.message)
         if failure.kind in ("network", "timeout"):
-            return f"cannot reach {endpoint} ({message}); check --base-url and that the server is up"
+            return f"cannot reach {endpoint}, or lost it ({message}); check --base-url and that the server is up"
         if failure.kind == "authentication":
             return f"{endpoint} refused the key ({message}); check OPENAI_API_KEY"
         return f"the request to {endpoint} failed ({failure.kind.replace('_', ' ')}): {message}"

@@ -34,7 +34,8 @@ def builtin_tools(chosen: str | None, settings: Settings) -> list[Any]:
         return [name.strip() for name in chosen.split(",") if name.strip()]
     has_memory = settings.memory_enabled or settings.user_profile_enabled
     has_skills = settings.skill_dirs or (settings.home / "skills").is_dir()
-    return ["read_file", "terminal", *["memory"] * has_memory, *["skills"] * bool(has_skills)]
+    wanted = {"read_file": True, "terminal": True, "memory": has_memory, "skills": has_skills}
+    return [name for name, is_wanted in wanted.items() if is_wanted]
 
 
 def open_threads(database: Path | None, settings: Settings) -> SqliteCheckpointer:

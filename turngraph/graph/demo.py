@@ -45,7 +45,7 @@ def _next_reply(messages: list[AnyMessage]) -> AIMessage:
         return AIMessage(
             "", tool_calls=[ToolCall(name=name, args=arguments, id=f"demo-{position}-{uuid.uuid4().hex[:6]}")]
         )
-    found = next((line for line in text_of(last).splitlines() if "Heaps are" in line), text_of(last)[:200])
+    found = next((line for line in text_of(last).splitlines() if "\tHeaps are" in line), text_of(last)[:200])
     return AIMessage(f'(Scripted answer.) recall found this in heapq.py: "{found.split(chr(9))[-1].strip()}"')
 
 

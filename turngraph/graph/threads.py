@@ -44,7 +44,7 @@ def open_thread(graph: Graph, config: RunnableConfig, name: str | None = None) -
     """An agent's state in a thread, whether `graph` is that agent or its parent."""
     agents = [agent for agent in agents_in(graph) if name in (None, agent.parts.name)]
     if len(agents) != 1:
-        raise SettingsError(f"pass name=, one of: {', '.join(agent.parts.name for agent in agents_in(graph))}")
+        raise SettingsError(f"name the agent, one of: {', '.join(agent.parts.name for agent in agents_in(graph))}")
     _saver_of(graph, config)
     state = read_every_channel(graph, config)
     if agents[0] is not graph:

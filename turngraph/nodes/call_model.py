@@ -46,6 +46,8 @@ def call_model(turn: Turn) -> Steps[Update]:
     if calls := calls_of(reply):
         turn.write(messages=[reply])
         return turn.go("run_tools", f"the model called {', '.join(call['name'] for call in calls)}"[:200])
+    if not reply.content:
+        turn.emit(warning("empty_reply", "the model's reply was empty"))
     steering = turn.steering()
     turn.write(messages=[reply, *steering])
     if steering:

@@ -90,7 +90,11 @@ class PromptBuilder:
         if not any(tool in self.tools for tool in SKILL_TOOLS):
             return Block("skills index", "stable", why_absent="no skill tool is installed")
         index, notices = skills_index(self.tools, self.window, self.settings)
-        self.warnings += notices
+        missing = (folder for folder in self.settings.skill_dirs if not folder.is_dir())
+        self.warnings += [
+            *notices,
+            *(warning("skill", f"{folder}: is in skill_dirs but is no folder") for folder in missing),
+        ]
         folders = ", ".join(map(str, skill_roots(self.settings)))
         return Block(
             "skills index", "stable", index and TEXT["skills"].format(index=index), f"no usable skill in {folders}"

@@ -61,7 +61,7 @@ def project_context(cwd: Path, window: int, chosen_cap: int | None, warnings: li
             winner = next(iter(found)) if is_shadowed else None
             for path in filter(os.path.lexists, group):
                 if winner is None and (text := _instructions(path, warnings)):
-                    found[winner := path] = text
+                    winner, found[path] = path, text
                 elif winner and os.path.realpath(path).lower() not in (os.path.realpath(p).lower() for p in found):
                     warnings.append(warning("shadowed_file", f"{path}: not loaded, because {winner} comes first"))
     if not found:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -112,10 +113,10 @@ def parse_skill(text: str, path: Path, category: str) -> tuple[Skill, str]:
     fields, body, problem = split_front_matter(text + "\n")
     description = as_text(fields.get("description"))
     if not description:
-        description = next((words for line in body.split("\n", 200) if (words := as_text(line.strip("#- \t")))), "")
-        problem = problem or "it has no description in its front matter" + ", so its first line is used" * bool(
-            description
-        )
+        lines = (as_text(line.strip("#- \t")) for line in body.split("\n", 200))
+        stated = re.search(r"^description:(.+)", body, re.MULTILINE) if problem else None
+        description = as_text(stated[1]) if stated else next(filter(None, lines), "")
+        problem = problem or "it has no description in its front matter, so its first line is used"
     name = as_text(fields.get("name"))[:MAX_NAME_CHARS] or path.parent.name
     return Skill(name, description[:MAX_DESCRIPTION_CHARS], category, str(path), _conditions(fields)), problem
 

@@ -27,7 +27,10 @@ from turngraph.storage.checkpointer import SqliteCheckpointer
 from turngraph.storage.database import MEMORY
 
 _MODEL_FREE = "Summaries are model-free, since no model was given: a real one would add its own cost and keep more."
-_METHOD = "The cache is simulated and never expires. Costs are in uncached prompt tokens."
+_METHOD = (
+    "The cache is simulated and never expires. Costs are in uncached prompt tokens. "
+    "Only the turngraph column includes its own prompt and tool schemas, a few hundred tokens."
+)
 _WITH_MODEL = "Summaries come from the model given."
 
 
@@ -57,7 +60,7 @@ class Replay:
             ("Messages that left the view", f"{len(removed):,}", "0"),
             ("Tokens in those messages", f"{sum(message.tokens for message in removed):,}", "0"),
             ("Messages shortened", f"{sum(len(compaction.shortened) for compaction in report.compactions):,}", "0"),
-            ("Results spilled", f"{sum(notice.startswith('spill') for notice in report.notices):,}", "0"),
+            ("Results spilled", f"{report.spills:,}", "0"),
         ]
 
     def to_html(self, whole_page: bool = True) -> str:
@@ -118,7 +121,9 @@ def replay_conversation(
     tokens = list(_unmanaged(script, count_text(script.system)))
     steps = zip(tokens, [0, *tokens], report.steps, strict=False)
     cost = sum(cost_of(prompt, cached, step.output_tokens, settings) for prompt, cached, step in steps)
-    return Replay(report, tokens, cost, f"{_MODEL_FREE if summary_model is None else _WITH_MODEL} {_METHOD}")
+    notes = [_MODEL_FREE if summary_model is None else _WITH_MODEL, _METHOD]
+    notes += [f"{script.orphans:,} tool results answer no recorded call, and were left out."] if script.orphans else []
+    return Replay(report, tokens, cost, " ".join(notes))
 
 
 def _script(source: str | Path | Sequence[BaseMessage | dict[str, Any]]) -> tuple[str, Script]:

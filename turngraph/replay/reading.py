@@ -17,7 +17,7 @@ from turngraph.state.messages import MALFORMED, MAX_NESTING, as_json, is_media, 
 from turngraph.textfiles import decode, read_bytes
 
 MAX_RECORDING_BYTES = 200_000_000
-_ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "developer": "system", "function": "tool"}
+_ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "developer": "system"}
 _SPACE = re.compile(r"\s*")
 _BETWEEN = re.compile(r"[\s,:]*")
 _DECODER = json.JSONDecoder(strict=False)
@@ -38,7 +38,9 @@ def read_recording(path: Path) -> list[AnyMessage]:
         for at, entry in _entries(text):  # noqa: B007 - `at` places an error
             messages += messages_in(entry)
     except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}: is not valid JSON: {error.msg}") from None
+        raise InputError(
+            f"{path}, line {error.lineno}: is not valid JSON: {error.msg.removesuffix(' at').removesuffix(' starting')}"
+        ) from None
     except InputError as error:
         raise InputError(f"{path}, line {text.count(chr(10), 0, at) + 1}: {error}") from None
     return messages
@@ -101,13 +103,18 @@ def messages_in(entry: Any) -> list[AnyMessage]:
     if isinstance(entry.get("message"), dict):
         is_aside = entry.get("isSidechain") or entry.get("isCompactSummary") or entry.get("isApiErrorMessage")
         return [] if is_aside else messages_in(entry["message"])
+    if entry.get("type") == "function_call":  # an item of OpenAI's Responses API
+        return [AIMessage("", tool_calls=[_call({**entry, "id": entry.get("call_id")})])]
+    if entry.get("type") == "function_call_output":
+        return [_result(entry.get("call_id"), entry.get("output"), False)]
     if "lc" in entry and isinstance(entry.get("kwargs"), dict):
         entry = entry["kwargs"]
     elif isinstance(entry.get("data"), dict) and "content" in entry["data"]:
         entry = {"type": entry.get("type"), **entry["data"]}
     elif "role" not in entry and "type" in entry and ("content" not in entry or entry.keys() & {"sessionId", "uuid"}):
         return []
-    stated = entry.get("role") or entry.get("type")
+    if (stated := entry.get("role") or entry.get("type")) is None:
+        raise InputError("the message has no role; replay reads OpenAI or LangChain messages, or a Claude Code log")
     role = str(stated).strip().lower().removesuffix("messagechunk")
     role = _ROLES.get(role, role)
     if role not in ("system", "user", "assistant", "tool"):

@@ -20,6 +20,8 @@ class Script:
     messages: list[AnyMessage] = field(default_factory=list)
     """Requests and replies. The results are in `results`, by call id."""
     results: dict[str, ToolMessage] = field(default_factory=dict)
+    orphans: int = 0
+    """Results that answer no recorded call, and so cannot be played."""
 
     @property
     def replies(self) -> list[AIMessage]:
@@ -75,6 +77,8 @@ def script_of(recording: Sequence[AnyMessage]) -> Script:
                 script.results[placeholder.tool_call_id] = placeholder.model_copy(
                     update={"content": message.content, "status": message.status}
                 )
+            else:
+                script.orphans += 1
         elif not isinstance(message, SystemMessage):
             script.add_request(message)
     script.end_turn()

@@ -77,6 +77,7 @@ class ContextReport:
     compactions: list[CompactionReport]
     notices: list[str]
     """Spills, truncations and warnings."""
+    spills: int
     cost: float
     cost_without_cache: float
 
@@ -120,6 +121,7 @@ def context_report(graph: Graph, config: RunnableConfig, name: str | None = None
         steps=steps,
         compactions=compactions,
         notices=[notice_text(event) for event in events if event["type"] not in ("step", "compaction")],
+        spills=sum(event["type"] == "spill" for event in events),
         cost=sum(step.cost for step in steps) + sum(compaction.cost for compaction in compactions),
         cost_without_cache=sum(cost_of(call["prompt_tokens"], 0, call["output_tokens"], settings) for call in calls),
     )

@@ -23,14 +23,14 @@ def _run(scope: CallScope, command: str) -> CommandResult:
     return scope.backend.run(command, timeout=scope.settings.command_timeout_seconds)
 
 
-def _is_approval(answer: Any) -> bool:
+def is_approval(answer: Any) -> bool:
     return answer is True or (isinstance(answer, str) and answer.strip().lower() in _YES)
 
 
 @builtin()
 def terminal(config: RunnableConfig, command: str) -> str:
     scope = scope_of(config)
-    if scope.settings.approve_commands and not _is_approval(
+    if scope.settings.approve_commands and not is_approval(
         answer := interrupt({"tool": "terminal", "command": command})
     ):
         has_reason = isinstance(answer, str) and answer.strip().lower() not in ("", "n", "no")

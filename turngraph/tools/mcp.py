@@ -27,7 +27,7 @@ def configured_servers(settings: Settings, warn: Warn) -> dict[str, Any]:
     path, servers = settings.mcp_config or settings.home / "mcp.json", {}
     if settings.mcp_config or os.path.lexists(path):
         try:
-            servers = dict(json.loads(read_text(path))["mcpServers"])
+            servers = {**json.loads(read_text(path))["mcpServers"]}
         except InputError as error:
             warn(str(error))
         except (ValueError, RecursionError) as error:
@@ -37,9 +37,11 @@ def configured_servers(settings: Settings, warn: Warn) -> dict[str, Any]:
     return servers | settings.mcp_servers
 
 
-def _connection(server: dict[str, Any]) -> Any:
-    if "command" not in server and "url" not in server:
+def _connection(server: Any) -> Any:
+    if not isinstance(server, dict) or not server.keys() & {"command", "url"}:
         raise InputError('it needs a "command" or a "url"')
+    if not isinstance(server.get("args", []), list):
+        raise InputError('its "args" must be a list')
     transport = server.get("transport") or server.get("type") or ("stdio" if "command" in server else "http")
     transport = _TRANSPORTS.get(transport, transport)
     fields = {name: server[name] for name in _FIELDS.get(transport, _REMOTE_FIELDS) if name in server}
@@ -84,7 +86,7 @@ async def mcp_tools(settings: Settings, warn: Warn) -> AsyncIterator[list[BaseTo
         n: s for n, s in configured_servers(settings, warn).items() if not (isinstance(s, dict) and s.get("disabled"))
     }
     if servers and find_spec("langchain_mcp_adapters") is None:
-        warn("MCP servers are configured, but the mcp extra is not installed: pip install '.[mcp]'")
+        warn("MCP servers are configured, but they need turngraph's mcp extra: pip install langchain-mcp-adapters")
         servers = {}
     loop, done = asyncio.get_running_loop(), asyncio.Event()
     ready: dict[str, asyncio.Future[list[BaseTool]]] = {name: loop.create_future() for name in servers}

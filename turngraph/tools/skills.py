@@ -14,6 +14,7 @@ from turngraph.prompt.skills_index import DESCRIPTION_CHARS, as_indexed, disable
 from turngraph.settings import Settings
 from turngraph.textfiles import read_text, write_atomically
 from turngraph.tools.scope import builtin, paged, scope_of
+from turngraph.tools.text import TEXT
 
 _FOLDER_NAME = re.compile(r"[^\W_][\w.-]{0,63}")
 _LISTED_FILES = 50
@@ -100,9 +101,9 @@ def skill_manage(
     write_atomically(path, content)
     if not is_main:
         return f"Saved {path}."
-    is_cut = len(written.description) > DESCRIPTION_CHARS
-    advice = f" The description has {len(written.description)} characters and is cut at {DESCRIPTION_CHARS}." * is_cut
-    return f'Saved {path}. The index will show: "{as_indexed(written.description)}"{advice}'
+    shown = as_indexed(written.description)
+    key = "skill_saved" if shown == written.description else "skill_saved_cut"
+    return TEXT[key].format(path=path, shown=shown, chars=len(written.description), limit=DESCRIPTION_CHARS)
 
 
 def _new_folder(root: Path, category: str, name: str) -> Path:
