@@ -15,7 +15,7 @@ FORMAT_VERSION = 1
 MEMORY = ":memory:"
 WAIT_SECONDS = 30.0
 
-_WAL_PAGES = 96
+_WAL_PAGES = 64
 _ADVICE = {
     sqlite3.SQLITE_BUSY: "is locked by another program; close it and try again",
     sqlite3.SQLITE_FULL: "cannot grow because the disk is full; free some space and continue the thread",
