@@ -32,6 +32,7 @@ from turngraph.storage.shelf import SqliteShelf
 
 _PACKED = "+zlib"
 _WORTH_PACKING = 200
+_ROUTE, _NEXT_NODE = "context_route", ("branch:to:", "__pregel_tasks")
 _CACHED_THREADS = 128
 _WATCHED_THREADS = 10_000
 
@@ -132,7 +133,7 @@ class SqliteCheckpointer(SqliteSaver):
     ) -> RunnableConfig:
         thread, namespace = _address(config)
         with self.database.reading():
-            with self._writing(config) as newest:
+            with self._writing(config, flush=not _is_mid_turn(checkpoint)) as newest:
                 parent = config["configurable"].get("checkpoint_id")
                 continues = parent and not namespace and metadata.get("source") == "loop" and parent not in self._named
                 if continues and newest not in (parent, checkpoint["id"], None):
@@ -145,7 +146,8 @@ class SqliteCheckpointer(SqliteSaver):
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        with self._writing(config):
+        only_routes = all(channel == _ROUTE or channel.startswith(_NEXT_NODE) for channel, _ in writes)
+        with self._writing(config, flush=not only_routes):
             super().put_writes(config, writes, task_id, task_path)
 
     def delete_thread(self, thread_id: str) -> None:
@@ -195,10 +197,10 @@ class SqliteCheckpointer(SqliteSaver):
         return True
 
     @contextmanager
-    def _writing(self, config: RunnableConfig) -> Iterator[str | None]:
+    def _writing(self, config: RunnableConfig, flush: bool) -> Iterator[str | None]:
         """Refuse to write over another process's work, which would silently drop its messages."""
         thread, namespace = _address(config)
-        with self.database.transaction():
+        with self.database.transaction(flush):
             newest = None if namespace else self._newest(thread)
             if not namespace and self._newest_seen.get(thread, newest) != newest:
                 raise ThreadBusyError(f"another process wrote to thread {thread!r} during this run; try again after it")
@@ -237,6 +239,13 @@ class SqliteCheckpointer(SqliteSaver):
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         return await asyncio.to_thread(self.get_delta_channel_history, config=config, channels=channels)
+
+
+def _is_mid_turn(checkpoint: Checkpoint) -> bool:
+    """Between two of our nodes. It needs no flush: it follows from the nodes' own writes, which had theirs."""
+    updated = checkpoint.get("updated_channels") or ()
+    is_ours = _ROUTE in updated or "staged_results" in updated
+    return is_ours and any(channel.startswith(_NEXT_NODE) for channel in updated)
 
 
 def _address(config: RunnableConfig) -> tuple[str, str]:

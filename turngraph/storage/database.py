@@ -33,6 +33,7 @@ class Database:
     def __init__(self, path: str | Path, wait: float = WAIT_SECONDS) -> None:
         self.path = None if path == MEMORY else Path(path).expanduser().absolute()
         self._lock = threading.RLock()
+        self._flushes: bool | None = None
         if self.path:
             try:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -54,12 +55,18 @@ class Database:
             yield self._tables
 
     @contextmanager
-    def transaction(self) -> Iterator[sqlite_utils.Database]:
-        """Takes the write lock at once, so what is read inside still holds when it is written."""
+    def transaction(self, flush: bool = True) -> Iterator[sqlite_utils.Database]:
+        """Takes the write lock at once, so what is read inside still holds when it is written.
+
+        Any commit outlives a killed process. One with `flush` also outlives a power cut, with all those before it.
+        """
         with self.reading() as db:
             if self.connection.in_transaction:
                 yield db
                 return
+            if flush != self._flushes:
+                self.connection.execute(f"PRAGMA synchronous={'FULL' if flush else 'NORMAL'}")
+                self._flushes = flush
             self.connection.execute("BEGIN IMMEDIATE")
             with self.connection:
                 yield db
