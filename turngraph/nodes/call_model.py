@@ -1,9 +1,10 @@
 """One step: send the view to the model."""
 
 import uuid
+from operator import attrgetter
 from typing import cast
 
-from langchain_core.messages import AIMessage, ToolMessage, message_chunk_to_message
+from langchain_core.messages import LC_ID_PREFIX, AIMessage, ToolMessage, message_chunk_to_message
 from langchain_core.messages.tool import invalid_tool_call
 from langgraph.graph import END
 
@@ -59,9 +60,8 @@ def call_model(turn: Turn) -> Steps[Update]:
 def _checked(reply: AIMessage, turn: Turn) -> AIMessage:
     """Give the reply and its calls ids of their own, and let no cut-off call pass as whole."""
     reply = cast(AIMessage, with_valid_unicode(message_chunk_to_message(reply))).model_copy()
-    if not reply.id or any(
-        message.id == reply.id for message in turn.transcript
-    ):  # or it would replace the earlier one
+    is_fresh = (reply.id or "").startswith(LC_ID_PREFIX)  # made by LangChain for this very call
+    if not is_fresh and reply.id in (None, "", *map(attrgetter("id"), turn.transcript)):  # it would replace the other
         reply.id = f"reply-{uuid.uuid4()}"
     malformed = dict(reply.response_metadata.get("malformed_calls", {}))
     for call in reply.tool_calls:
