@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
+from langchain_core.messages import AnyMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
@@ -100,19 +101,19 @@ def steer(graph: Graph, config: RunnableConfig, text: str) -> None:
     inbox.post(agents_in(graph)[0].parts.shelf_for(graph.checkpointer, graph.store), thread_id_of(config), text)
 
 
-def end_session(graph: Graph, config: RunnableConfig) -> None:
-    """Tell the engines that the user has left this thread for good."""
+def end_session(graph: Graph, config: RunnableConfig) -> list[AnyMessage]:
+    """Tell the engines that the user has left this thread for good. Returns the transcript that they were shown."""
     messages = with_ids(read_every_channel(graph, config).get("messages", []))
     for agent in agents_in(graph):
         agent.parts.engine_for(agent.parts.settings).on_session_end(thread_id_of(config), messages)
+    return messages
 
 
 def delete_thread(graph: Graph, config: RunnableConfig) -> None:
     """Delete a whole thread: its checkpoints, the results that only it holds, its search index and its inbox."""
     saver, thread_id = _saver_of(graph, config), thread_id_of(config)
     with saver.thread_lock(thread_id) if isinstance(saver, SqliteCheckpointer) else nullcontext():
-        end_session(graph, config)
-        spills = list(filter(None, map(spill_of, with_ids(read_every_channel(graph, config).get("messages", [])))))
+        spills = list(filter(None, map(spill_of, end_session(graph, config))))
         for parts in (agent.parts for agent in agents_in(graph)):
             shelf = parts.shelf_for(saver, graph.store)
             release_results(shelf, thread_id)

@@ -21,7 +21,7 @@ def conclude(
     """With no record, the view stays as it is."""
     old, before, messages_before = turn.record, turn.tokens(), len(turn.view)
     job = turn.job(trigger)
-    if record is not None and trigger not in ("manual", "payload") and job.tokens(record) >= job.tokens(old):
+    if record is not None and trigger not in ("manual", "payload") and job.tokens(record) >= turn.counted():
         record, note = None, note or "it would have saved nothing, so it was discarded"
     if record is not None:
         turn.set_record(record)

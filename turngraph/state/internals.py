@@ -21,6 +21,7 @@ from langgraph.pregel._read import ChannelRead
 __all__ = [
     "CONFIG_KEY_CHECKPOINTER",
     "CONFIG_KEY_DURABILITY",
+    "NEXT_NODE_CHANNELS",
     "SCOPE_KEY",
     "RunnableCallable",
     "ensure_config",
@@ -29,9 +30,13 @@ __all__ = [
     "read_every_channel",
     "reduce_messages",
     "run_tool_here",
+    "single_call_input",
     "streams_subgraphs",
     "was_sent",
 ]
+
+NEXT_NODE_CHANNELS = ("branch:to:", "__pregel_tasks")
+"""How the names begin of the channels that start a node."""
 
 SCOPE_KEY = "__pregel_turngraph_scope"
 """Where live objects ride in a run's config. LangGraph keeps keys with this prefix out of streams and storage."""
@@ -61,6 +66,11 @@ def run_tool_here(node: ToolNode, call: ToolCall, state: Any, config: RunnableCo
         state=state, config=config, tool_call_id=call["id"], tools=tools, **shared
     )
     return node._combine_tool_outputs([node._run_one(call, "tool_calls", seen)], "tool_calls")
+
+
+def single_call_input(call: ToolCall, state: Any) -> dict[str, Any]:
+    """The input on which a `ToolNode` runs just this call."""
+    return {"__type": "tool_call_with_context", "tool_call": {**call, "type": "tool_call"}, "state": state}
 
 
 def is_nested(config: RunnableConfig) -> bool:

@@ -24,6 +24,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from turngraph.errors import StorageError, ThreadBusyError
+from turngraph.state.internals import NEXT_NODE_CHANNELS
 from turngraph.storage.database import WAIT_SECONDS, Database
 from turngraph.storage.history_cache import CachedHistory
 from turngraph.storage.locks import ThreadLock
@@ -32,7 +33,7 @@ from turngraph.storage.shelf import SqliteShelf
 
 _PACKED = "+zlib"
 _WORTH_PACKING = 200
-_ROUTE, _NEXT_NODE = "context_route", ("branch:to:", "__pregel_tasks")
+_ROUTE = "context_route"
 _CACHED_THREADS = 128
 _WATCHED_THREADS = 10_000
 
@@ -146,7 +147,7 @@ class SqliteCheckpointer(SqliteSaver):
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        only_routes = all(channel == _ROUTE or channel.startswith(_NEXT_NODE) for channel, _ in writes)
+        only_routes = all(channel == _ROUTE or channel.startswith(NEXT_NODE_CHANNELS) for channel, _ in writes)
         with self._writing(config, flush=not only_routes):
             super().put_writes(config, writes, task_id, task_path)
 
@@ -245,7 +246,7 @@ def _is_mid_turn(checkpoint: Checkpoint) -> bool:
     """Between two of our nodes. It needs no flush: it follows from the nodes' own writes, which had theirs."""
     updated = checkpoint.get("updated_channels") or ()
     is_ours = _ROUTE in updated or "staged_results" in updated
-    return is_ours and any(channel.startswith(_NEXT_NODE) for channel in updated)
+    return is_ours and any(channel.startswith(NEXT_NODE_CHANNELS) for channel in updated)
 
 
 def _address(config: RunnableConfig) -> tuple[str, str]:

@@ -13,7 +13,7 @@ from langchain_core.tools import BaseTool, ToolException
 from langgraph.prebuilt import ToolNode
 
 from turngraph.errors import TurngraphError
-from turngraph.state.internals import run_tool_here
+from turngraph.state.internals import run_tool_here, single_call_input
 from turngraph.state.messages import MALFORMED
 from turngraph.tools.text import TEXT
 
@@ -69,5 +69,4 @@ def invoke(node: ToolNode, call: ToolCall, state: Any, config: RunnableConfig) -
 
 
 async def ainvoke(node: ToolNode, call: ToolCall, state: Any, config: RunnableConfig) -> Any:
-    given = {"__type": "tool_call_with_context", "tool_call": {**call, "type": "tool_call"}, "state": state}
-    return await node.ainvoke(given, config)
+    return await node.ainvoke(single_call_input(call, state), config)
