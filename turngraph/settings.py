@@ -89,6 +89,11 @@ class Settings(BaseSettings):
     download_vocabulary: bool = True
     """Fetch tiktoken's vocabulary in the background when it is missing, for later processes."""
 
+    shared_threads: bool = False
+    """Let any user run any thread, as in a group chat. Off, a thread belongs to its first named user."""
+    single_user: bool = False
+    """One person uses this agent, so `memory`, `session_search` and `skill_manage` work with no named user."""
+
     compression_enabled: bool = True
     """Compact automatically. Off, a full window is an error."""
     context_engine: str = "compressor"

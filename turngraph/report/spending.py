@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from langchain_core.messages import AnyMessage
 
+from turngraph.models.prices import PriceList, Tokens
 from turngraph.models.providers.base import TTL_SECONDS
-from turngraph.report.prices import PriceList, Tokens
 from turngraph.settings import Settings
 from turngraph.state.records import Meter
 
