@@ -34,6 +34,17 @@ def decision_in(answer: Any) -> Mapping[str, Any]:
     return answer if is_decision else {}
 
 
+def as_decision(answer: Any) -> Mapping[str, Any]:
+    """The answer to an approval. A plain yes approves, and any other text is the reason for a rejection."""
+    if decision := decision_in(answer):
+        return decision
+    if is_approval(answer):
+        return {"type": "approve"}
+    if isinstance(answer, str) and answer.strip() and not is_bare_refusal(answer):
+        return {"type": "reject", "message": answer}
+    return {"type": "reject"}
+
+
 def with_answers(result: ToolMessage, answers: Sequence[Any]) -> ToolMessage:
     """The result, marked with what the user answered while its tool ran."""
     marks: dict[str, Any] = {}

@@ -1,6 +1,6 @@
 """What a built-in tool may know of the call that it serves, and the way such tools are declared."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -51,6 +51,8 @@ class CallScope:
     reviewed_tools: Collection[str]
     tool_names: ToolNames
     cancellation: Cancellation = field(default_factory=Cancellation)
+    decisions: dict[str, Mapping[str, Any]] = field(default_factory=dict)
+    """What the user has decided about this call, by the name and arguments that they were shown."""
 
     @property
     def page(self) -> Budget:
@@ -78,12 +80,21 @@ def with_fixed_schema(tool: BaseTool, schema: Schema) -> BaseTool:
     return tool.model_copy(update={"description": function["description"], "args_schema": function["parameters"]})
 
 
-def builtin(*, pages_itself: bool = False) -> Callable[[Callable[..., Any]], BaseTool]:
+WhyAsk = Callable[[Mapping[str, Any]], str]
+"""Given a call's arguments, says why it needs the user's approval. The text is empty if it does not."""
+
+
+class BuiltinTool(StructuredTool):
+    why_ask: WhyAsk | None = None
+
+
+def builtin(*, pages_itself: bool = False, why_ask: WhyAsk | None = None) -> Callable[[Callable[..., Any]], BaseTool]:
     """A tool that pages itself is never spilled: reading a spilled result would only spill it again."""
 
     def declare(function: Callable[..., Any]) -> BaseTool:
         metadata = {PAGES_ITSELF: True} if pages_itself else None
-        return StructuredTool.from_function(function, description=TEXT[function.__name__], metadata=metadata)
+        description = TEXT[function.__name__]
+        return BuiltinTool.from_function(function, description=description, metadata=metadata, why_ask=why_ask)
 
     return declare
 

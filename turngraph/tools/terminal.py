@@ -21,7 +21,7 @@ def _approved(command: str, answer: Any) -> str:
     if decision.get("type") == "approve" or (not decision and is_approval(answer)):
         return command
     has_reason = isinstance(answer, str) and answer.strip() and not is_bare_refusal(answer)
-    raise ToolException(TEXT["declined"].format(reason=f", saying: {answer}" if has_reason else ""))
+    raise ToolException(TEXT["old_declined"].format(reason=f", saying: {answer}" if has_reason else ""))
 
 
 @builtin()
