@@ -8,6 +8,7 @@ from langchain_core.messages import AnyMessage
 from turngraph.compression.limits import Limits
 from turngraph.compression.plan.digests import Digester
 from turngraph.compression.redaction import Redactor, redact_secrets
+from turngraph.compression.roles import GUESSED, ToolRoles
 from turngraph.compression.view.view import view_of
 from turngraph.models.tokens import count_messages
 from turngraph.settings import Settings
@@ -43,6 +44,7 @@ class CompactionJob:
     """The cache has expired, so a summary would have to read the whole history at full price."""
     summarized: int | None = None
     """A summary has been written in the background, of the messages before this index."""
+    roles: ToolRoles = GUESSED
 
     def tokens(self, record: Compaction) -> int:
         """The size of the request that `record` would give."""

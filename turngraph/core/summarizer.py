@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from langchain_core.messages import AnyMessage
-from langchain_core.runnables.config import merge_configs
 
 from turngraph.compression.limits import DEFAULT_RESERVE
 from turngraph.compression.plan import summary as rules
 from turngraph.compression.plan.summary import SummaryCutShort, UnusableSummary
 from turngraph.compression.view.repair import followed_by
 from turngraph.core.backoff import wait_before_retry
-from turngraph.core.effects import Effect, Steps, ask
+from turngraph.core.effects import Steps
 from turngraph.core.model_input import ModelInput, NextRequest, Sender
 from turngraph.models.failures import OVERFLOWS, classify
 from turngraph.models.tokens import count_message, count_messages, count_text
 from turngraph.state.events import SummaryUsage
+from turngraph.tools.toolbox import NO_TOOLS
 
 _HEADROOM = 1.3
 """A model overshoots the length that it is asked for."""
@@ -52,7 +52,7 @@ class Summarizer:
         """`missed` left the view earlier with no summary, so the cached conversation does not hold them."""
         if not missed and (in_place := self._in_place_request(leaving)):
             try:
-                summary = yield from self._ask(self.sender(in_place))
+                summary = yield from self._ask(in_place)
                 self.also_read = {message.id for message in in_place.messages} - {None}
                 return summary
             except Exception as error:  # a model that is shown tools may call one; shown text alone, it cannot
@@ -109,19 +109,27 @@ class Summarizer:
                 self.budget = min(self.budget, int(self.cap / _HEADROOM))
         return summary
 
-    def _alone(self, message: AnyMessage) -> Effect:
+    def _alone(self, message: AnyMessage) -> ModelInput:
         """A request with no system prompt and no tools."""
         provider = self.provider
         model, options = provider.configured(max(self.cap, provider.thinking_budget + 1), self.window, is_quiet=True)
-        options = {name: value for name, value in options.items() if name not in _ABOUT_TOOLS}
-        config = merge_configs(self.run.config(), provider.config)
-        return ask(lambda: model, [message], config, **options | provider.call_options(None, is_quiet=True))
+        return ModelInput(
+            provider=provider,
+            model=model,
+            options={name: value for name, value in options.items() if name not in _ABOUT_TOOLS},
+            call_options=provider.call_options(None, is_quiet=True),
+            system=None,
+            messages=[message],
+            offer=NO_TOOLS,
+            aside=self.run.config(),
+            is_background=self.run.is_background,
+        )
 
-    def _ask(self, effect: Effect) -> Steps[str]:
+    def _ask(self, request: ModelInput) -> Steps[str]:
         waits = 0
         while True:
             try:
-                reply = yield effect
+                reply = yield self.sender(request)
                 break
             except Exception as error:
                 failure, waits = classify(error), waits + 1

@@ -10,13 +10,12 @@ from turngraph.state.messages import as_json, opens_turn, payload_of, ref_of
 
 SKILL_TURNS = 5
 """A skill counts as in use for this many turns. After that it is only named, with how to load it again."""
-_SKILL_TOOLS = {"skill_view", "skill", "load_skill", "activate_skill", "use_skill"}
 _NAMED = 20
 
 
 def _is_skill(exchange: Exchange) -> bool:
     action = exchange.action
-    return action.call["name"].lower() in _SKILL_TOOLS or (action.kind == "read" and action.target.endswith("SKILL.md"))
+    return action.kind == "skill" or (action.kind == "read" and action.target.endswith("SKILL.md"))
 
 
 def kept_results(

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from turngraph.compression.actions import Exchange, first_text, words_in_name
+from turngraph.compression.actions import Exchange
+from turngraph.compression.roles import first_text, words_in_name
 from turngraph.compression.text import TEXT, abridge, one_line
 from turngraph.models.tokens import count_text
 from turngraph.state.messages import text_of

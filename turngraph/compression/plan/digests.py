@@ -39,7 +39,11 @@ def digest_of(exchange: Exchange, digesters: Mapping[str, Digester], redact: Cal
     if custom := _custom(digesters.get(name), action.call["args"], text):
         said = brief(custom, _CUSTOM_CHARS)
     else:
-        kind = "failed" if exchange.failed and action.kind != "shell" else action.kind.replace("plan", "other")
+        kind = (
+            "failed"
+            if exchange.failed and action.kind != "shell"
+            else action.kind.replace("plan", "other").replace("skill", "other")
+        )
         if kind in ("failed", "other"):
             facts |= {
                 "target": brief(as_json(action.call["args"]), _TARGET_CHARS),

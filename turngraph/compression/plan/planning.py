@@ -36,7 +36,7 @@ class Planner:
 
     def __init__(self, job: CompactionJob, budgets: Budgets) -> None:
         self.job, self.transcript = job, job.transcript
-        self.exchanges = list(exchanges_in(job.transcript))
+        self.exchanges = list(exchanges_in(job.transcript, roles=job.roles))
         if budgets.working_set:
             has_files = any(exchange.action.is_on_file for exchange in self.exchanges[-LOOKBACK:])
             words = size_of(users_words(job.transcript, self.exchanges, job.redact))

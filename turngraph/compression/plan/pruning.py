@@ -41,8 +41,8 @@ class Pruning:
         }
         head = len(job.record.get("head", ()))
         self.exchanges = [
-            *(exchanges_in(job.transcript, self.in_view[0], self.in_view[head - 1] + 1) if head else ()),
-            *exchanges_in(job.transcript, window_start(job.transcript, job.record)),
+            *(exchanges_in(job.transcript, self.in_view[0], self.in_view[head - 1] + 1, job.roles) if head else ()),
+            *exchanges_in(job.transcript, window_start(job.transcript, job.record), roles=job.roles),
         ]
         self.stages: list[str] = []
 

@@ -131,7 +131,7 @@ def with_rules(job: CompactionJob, draft: Compaction, claimed: Sequence[str]) ->
     transcript, quoted = job.transcript, draft.get("handoff", {}).get(handoff.REQUESTS)
     if not claimed or not quoted:
         return draft
-    exchanges, kept = list(exchanges_in(transcript)), set(indexes_in_view(transcript, draft))
+    exchanges, kept = list(exchanges_in(transcript, roles=job.roles)), set(indexes_in_view(transcript, draft))
     found = found_rules(users_words(transcript, exchanges, job.redact), claimed)
     rules = list(dict.fromkeys([*draft.get("rules", ()), *found]))[-MAX_NAMED_RULES:]
     gone = users_words(
