@@ -1,6 +1,7 @@
 """Making any run of messages a history that strict providers and chat templates accept."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage
@@ -13,33 +14,50 @@ _NO_REPLY = AIMessage(TEXT["no_reply"], id=None)
 _CARRY_ON = HumanMessage(TEXT["carry_on"], id=None)
 
 
-def legal_history(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
+@dataclass
+class LegalHistory:
     """Each call gets exactly one result, user and assistant alternate, and the model is next to speak.
 
     Gaps are filled with a placeholder rather than by merging, which would change a message already cached.
     Steering stays a user message right after its round; a provider that refuses that has it moved into the result.
     """
-    history: list[AnyMessage] = []
-    used_ids: set[str | None] = set()
-    index, last = 0, "ai"
-    while index < len(messages):
-        message = messages[index]
-        index += 1
-        if isinstance(message, AIMessage):
-            start = index
-            while index < len(messages) and isinstance(messages[index], ToolMessage):
-                index += 1
-            history += [_CARRY_ON] if last == "ai" else []
-            history += _with_new_ids(message, _paired(message.tool_calls, messages[start:index]), used_ids)
-            last = "tool" if message.tool_calls else "ai"
-        elif isinstance(message, ToolMessage):
-            continue  # its call is not in view
-        elif last == "tool" and is_steering(message):
-            history.append(HumanMessage(as_steering(text_of(message)), id=message.id))
-        else:
-            history += [message] if last == "ai" else [_NO_REPLY, message]
-            last = "human"
-    return [*history, _CARRY_ON] if last == "ai" else history
+
+    settled: list[AnyMessage] = field(default_factory=list)
+    open_round: list[AnyMessage] = field(default_factory=list)
+    """The last reply and its results so far. More may come, so its gaps are not filled yet."""
+    used_ids: set[str | None] = field(default_factory=set)
+    last_speaker: str = "ai"
+
+    def copy(self) -> "LegalHistory":
+        return LegalHistory(self.settled.copy(), self.open_round.copy(), self.used_ids.copy(), self.last_speaker)
+
+    def add(self, messages: Sequence[AnyMessage]) -> None:
+        for message in messages:
+            if isinstance(message, ToolMessage):
+                if self.open_round:  # Otherwise its call is not in view.
+                    self.open_round.append(message)
+                continue
+            self._close_round()
+            last = self.last_speaker
+            if isinstance(message, AIMessage):
+                self.settled += [_CARRY_ON] if last == "ai" else []
+                self.open_round = [message]
+            elif last == "tool" and is_steering(message):
+                self.settled.append(HumanMessage(as_steering(text_of(message)), id=message.id))
+            else:
+                self.settled += [message] if last == "ai" else [_NO_REPLY, message]
+                self.last_speaker = "human"
+
+    def whole(self) -> list[AnyMessage]:
+        ended = self.copy()
+        ended._close_round()
+        return [*ended.settled, _CARRY_ON] if ended.last_speaker == "ai" else ended.settled
+
+    def _close_round(self) -> None:
+        if self.open_round and isinstance(reply := self.open_round[0], AIMessage):
+            self.settled += _with_new_ids(reply, _paired(reply.tool_calls, self.open_round[1:]), self.used_ids)
+            self.last_speaker = "tool" if reply.tool_calls else "ai"
+            self.open_round = []
 
 
 def followed_by(history: Sequence[AnyMessage], message: HumanMessage) -> list[AnyMessage]:

@@ -1,13 +1,14 @@
 """The view: what the model sees, as a pure function of the transcript and the compaction record."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
 
 from turngraph.compression.view.handoff import handoff_text
-from turngraph.compression.view.repair import joined, legal_history
+from turngraph.compression.view.repair import LegalHistory, joined
 from turngraph.compression.view.rewriting import rewritten
 from turngraph.state.memo import per_message
 from turngraph.state.messages import fingerprint, locate, opens_turn
@@ -41,33 +42,88 @@ def replacement_for(message: AnyMessage, record: Compaction) -> Replacement | No
     return replacement if replacement and replacement["of"] == fingerprint(message) else None
 
 
-def view_of(transcript: Sequence[AnyMessage], record: Compaction) -> list[AnyMessage]:
-    """A history that a strict provider accepts. Adding to the transcript only ever adds to its end."""
+class Layout(NamedTuple):
+    """Where the record's pointers lie in the transcript."""
+
+    head: list[int]
+    carried: list[int]
+    start: int
+    through: int
+
+
+def layout_of(transcript: Sequence[AnyMessage], record: Compaction) -> Layout:
     through = -1
     if "through" in record:
         found = locate(transcript, record["through"])
         through = record["through"]["index"] if found is None else found
+    head = _found(transcript, record.get("head", ()))
+    return Layout(head, _found(transcript, record.get("carried", ())), window_start(transcript, record), through)
 
-    def show(indexes: Sequence[int]) -> list[AnyMessage]:
-        return [shown(transcript[i], replacement_for(transcript[i], record), i <= through) for i in indexes]
 
-    kept = show(
-        [*_found(transcript, record.get("carried", ())), *range(window_start(transcript, record), len(transcript))]
-    )
-    if "handoff" not in record:
-        return legal_history(kept)
-    opening: AnyMessage = HumanMessage(handoff_text(record["handoff"]), id=None)
-    # User words right after the handoff share its message, since strict templates need roles to alternate.
-    # Only those that were there at the compaction do: a later one would change bytes that are already cached.
-    sharing = len(_found(transcript, record.get("carried", ()))) or int(bool(kept) and opens_turn(kept[0]))
+def view_of(transcript: Sequence[AnyMessage], record: Compaction) -> list[AnyMessage]:
+    """A history that a strict provider accepts. Adding to the transcript only ever adds to its end."""
+    return ViewBuilder(transcript, record, layout_of(transcript, record)).messages()
+
+
+class ViewBuilder:
+    """Makes the view from the start of a transcript to its end, and can go on when the transcript has grown."""
+
+    def __init__(self, transcript: Sequence[AnyMessage], record: Compaction, layout: Layout) -> None:
+        self._record = record
+        self._layout = layout
+        self._stop = len(transcript)
+        self._history = LegalHistory()
+        head = self._show(transcript, layout.head) if "handoff" in record else []
+        kept = self._show(transcript, [*layout.carried, *range(layout.start, self._stop)])
+        if "handoff" in record:
+            kept = _after_handoff(record["handoff"], kept, len(layout.carried))
+        self._history.add([*head, *kept])
+
+    @property
+    def settled(self) -> int:
+        """How many of the first messages stay as they are, whatever is added."""
+        return len(self._history.settled)
+
+    def messages(self) -> list[AnyMessage]:
+        return self._history.whole()
+
+    def can_go_on(self, layout: Layout, record: Compaction) -> bool:
+        return self._stop > layout.start and layout == self._layout and record == self._record
+
+    def extended(self, transcript: Sequence[AnyMessage]) -> "ViewBuilder":
+        """A copy that has read the transcript's new messages too."""
+        longer = copy.copy(self)
+        longer._stop = len(transcript)
+        longer._history = self._history.copy()
+        longer._history.add(longer._show(transcript, range(self._stop, len(transcript))))
+        return longer
+
+    def _show(self, transcript: Sequence[AnyMessage], indexes: Sequence[int]) -> list[AnyMessage]:
+        forms = []
+        for index in indexes:
+            message = transcript[index]
+            forms.append(shown(message, replacement_for(message, self._record), index <= self._layout.through))
+        return forms
+
+
+def _after_handoff(sections: Mapping[str, str], kept: list[AnyMessage], carried: int) -> list[AnyMessage]:
+    """User words right after the handoff share its message, since strict templates need roles to alternate.
+
+    Only those that were there at the compaction do: a later one would change bytes that are already cached.
+    """
+    sharing = carried
+    if not carried and kept and opens_turn(kept[0]):
+        sharing = 1
+    opening: AnyMessage = HumanMessage(handoff_text(sections), id=None)
     for message in kept[:sharing]:
         opening = joined(opening, message)
-    return legal_history([*show(_found(transcript, record.get("head", ()))), opening, *kept[sharing:]])
+    return [opening, *kept[sharing:]]
 
 
 def shown(message: AnyMessage, replacement: Replacement | None, unsign: bool) -> AnyMessage:
     """The same object each step, so that what is remembered about it stays remembered."""
-    forms, key = _forms(message), (unsign, *replacement.items()) if replacement else unsign
+    forms = _forms(message)
+    key = (unsign, *replacement.items()) if replacement else unsign
     if key not in forms:
         form = rewritten(message, replacement, unsign)
         if len(forms) >= _MAX_FORMS:
