@@ -158,7 +158,7 @@ def test_a_tools_exception_reaches_the_model_redacted_and_the_caller_as_a_warnin
         agent.invoke(say("go"), THREAD)
     assert provider.requests[-1].last == "Error: ConnectionError: cannot reach postgres://ann:[REDACTED]@db/shop"
     assert "s3cr3t" not in events(agent, "warning")[0]["message"]
-    assert any(record.exc_info and record.exc_info[0] is ConnectionError for record in caplog.records)
+    assert "Traceback" in caplog.text and "ConnectionError" in caplog.text
 
 
 def test_a_link_to_the_database_shares_its_locks_and_no_lock_outlives_its_thread(build, provider, home):

@@ -1,6 +1,5 @@
 """A round of tool calls: what each call may know, its result held to budget, and the steering that follows it."""
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,6 +9,7 @@ from langchain_core.messages import AnyMessage, HumanMessage, ToolCall, ToolMess
 from langchain_core.tools import ToolException
 
 from turngraph.compression.actions import action_of, actions_of
+from turngraph.compression.logs import log_error
 from turngraph.compression.plan.boundaries import current_user_messages, round_start
 from turngraph.compression.view.rewriting import refs_of_cuts
 from turngraph.core.model_input import NextRequest
@@ -51,7 +51,7 @@ def _excerpts(run: Run, thread: ThreadState, result: ToolMessage, start: int, st
     replies = [message for message in transcript[-_TOPIC_MESSAGES:] if message.type == "ai"]
     actions = next((actions_of(message) for message in reversed(transcript) if message.type == "ai"), [])
     is_read = any(action.kind == "read" and action.call["id"] == result.tool_call_id for action in actions)
-    if not is_read or "preview_chars" in run.settings.model_fields_set or result.name in run.settings.result_thresholds:
+    if not is_read or result.name in run.settings.result_thresholds:
         return ""
     said = [*replies[::-1], *(transcript[index] for index in current_user_messages(transcript))]
     terms = {term for message in said for term in terms_of(text_of(message), times=4)}
@@ -85,8 +85,9 @@ def call_scope(run: Run, thread: ThreadState, round_size: int, ask_user: Callabl
 def failed_call(run: Run, call: ToolCall, error: Exception) -> ToolMessage:
     """The model is told of a tool's exception. So is the caller, unless the tool raised it as a word to the model."""
     if not isinstance(error, ToolException):
-        logging.getLogger("turngraph").warning("the tool %s raised an exception", call["name"], exc_info=error)
-        run.emit(warning("tool_error", f"{call['name']} raised {type(error).__name__}: {error!s:.2000}"))
+        log_error(f"the tool {call['name']} raised an exception", error, run.setup.redactor)
+        said = run.setup.redactor(str(error))  # before the cut, since half a secret matches no pattern
+        run.emit(warning("tool_error", f"{call['name']} raised {type(error).__name__}: {said:.2000}"))
     return error_result(call, describe_error(error))
 
 
@@ -166,6 +167,6 @@ def steering(run: Run, thread: ThreadState, *, follows_round: bool) -> list[Huma
         run.emit(warning("inbox", f"steering messages could not be read: {error}"))
         return []
     for message in waiting:
-        run.emit({"type": "steering", "reason": "delivered", "message": text_of(message)[:200]})
+        run.emit({"type": "steering", "reason": "delivered", "message": run.setup.redactor(text_of(message))[:200]})
         message.additional_kwargs = {STEERING: True} if follows_round else {}
     return waiting

@@ -1,16 +1,16 @@
 """The search index. It is only a cache: any worker rebuilds it from the transcript and the store."""
 
-import logging
-import operator
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cachetools import LRUCache, cachedmethod
-
+from turngraph.compression.logs import log_error
+from turngraph.compression.redaction import Redactor
+from turngraph.compression.text import call_line
 from turngraph.errors import StorageError
 from turngraph.recall.entries import CALL_CHARS, Entry, length_of, span_of
+from turngraph.state.caches import ThreadCache, forget_thread
 from turngraph.state.messages import as_json
 from turngraph.storage.results import PIECE_CHARS
 from turngraph.storage.search import TextIndex, searchable, terms_of
@@ -41,8 +41,10 @@ class Match(NamedTuple):
 class Index:
     """It grows by the messages that are new at each search."""
 
-    def __init__(self) -> None:
-        self._lock, self._text = threading.Lock(), TextIndex()
+    def __init__(self, own_threads: Collection[str]) -> None:
+        self._lock = threading.Lock()
+        self._text = TextIndex()
+        self._searched = set(own_threads)
         self._passages: list[tuple[str, int]] = []
         self._refs: set[str] = set()
         self._waiting: dict[int, str] = {}
@@ -51,19 +53,27 @@ class Index:
         self.threads: dict[str, Any] = {}
         """For the index of a user's threads: what was last read of each."""
 
-    def search(self, entries: Mapping[str, Entry], shelf: Shelf, query: str, vectors: "Vectors | None") -> list[Match]:
+    @property
+    def thread_ids(self) -> set[str]:
+        """Every thread that has rows here, also one that the last search left out."""
+        return {*self._searched, *self.threads}
+
+    def search(
+        self, entries: Mapping[str, Entry], shelf: Shelf, query: str, vectors: "Vectors | None", redact: Redactor
+    ) -> list[Match]:
         """Best first. Only `entries` can match: the index may also hold messages of a fork that was abandoned."""
         with self._lock:
+            self._searched = self.thread_ids
             new = [entry for ref, entry in entries.items() if ref not in self._refs]
-            self._text.add(row for entry in new for row in self._rows(entry, shelf, vectors is not None))
+            self._text.add(row for entry in new for row in self._rows(entry, shelf, redact if vectors else None))
             self._refs.update(entry.ref for entry in new)
             scores, words = self._by_words(entries, query)
-            for row, score in self._by_meaning(entries, query, vectors).items() if vectors else ():
+            for row, score in self._by_meaning(entries, query, vectors, redact).items() if vectors else ():
                 scores[row] = scores.get(row, 0) + MEANING_WEIGHT * score
             ranked = sorted(scores.items(), key=lambda pair: (-pair[1], pair[0]))
             return [Match(score, *self._passages[row], words[row]) for row, score in ranked]
 
-    def _rows(self, entry: Entry, shelf: Shelf, is_embedded: bool) -> Iterator[tuple[int, list[str]]]:
+    def _rows(self, entry: Entry, shelf: Shelf, redact: Redactor | None) -> Iterator[tuple[int, list[str]]]:
         call = f"{entry.call['name']} {as_json(entry.call['args'])[:CALL_CHARS]}\n" if entry.call else ""
         for base in range(0, max(length_of(entry.message), 1), PIECE_CHARS):
             try:
@@ -74,8 +84,8 @@ class Index:
                 row, text = len(self._passages), piece[start : start + PASSAGE_CHARS + OVERLAP_CHARS]
                 text = text if base + start else call + text
                 self._passages.append((entry.ref, base + start))
-                if is_embedded and base + start < EMBEDDED_PASSAGES * PASSAGE_CHARS and text.strip():
-                    self._waiting[row] = text
+                if redact and base + start < EMBEDDED_PASSAGES * PASSAGE_CHARS and text.strip():
+                    self._waiting[row] = _redacted_passage(entry, piece, start, redact)
                 yield row, [text]
 
     def _by_words(self, entries: Mapping[str, Entry], query: str) -> tuple[dict[int, float], Counter[int]]:
@@ -91,18 +101,20 @@ class Index:
         best = max(scores.values(), default=1) or 1
         return {row: score / best for row, score in scores.items()}, words
 
-    def _by_meaning(self, entries: Mapping[str, Entry], query: str, vectors: "Vectors") -> dict[int, float]:
+    def _by_meaning(
+        self, entries: Mapping[str, Entry], query: str, vectors: "Vectors", redact: Redactor
+    ) -> dict[int, float]:
         """From 1 for the nearest passage to 0 for the last of those considered, since each model has its own scale."""
         try:
             if self._waiting:
-                self._matrix = vectors.rows(list(self._waiting.values()), self._matrix)
+                self._matrix = vectors.appended(self._matrix, list(self._waiting.values()))
                 self._embedded, self._waiting = [*self._embedded, *self._waiting], {}
             among = [at for at, row in enumerate(self._embedded) if self._passages[row][0] in entries]
             nearest = (
                 vectors.nearest(query, self._matrix, among, _NEAREST) if among and self._matrix is not None else []
             )
-        except Exception:  # any provider's
-            logging.getLogger("turngraph").exception("the embedding model failed, so the search is by words alone")
+        except Exception as error:  # noqa: BLE001 - any provider's
+            log_error("the embedding model failed, so the search is by words alone", error, redact)
             return {}
         if not nearest:
             return {}
@@ -110,20 +122,24 @@ class Index:
         return {self._embedded[at]: (near - low) / (high - low) for at, near in nearest if near > low}
 
 
+def _redacted_passage(entry: Entry, text: str, start: int, redact: Redactor) -> str:
+    """Redacted together with the text around it, since a piece of a private key does not look like one."""
+    whole = redact(text[: (EMBEDDED_PASSAGES + 4) * PASSAGE_CHARS])
+    moved = len(redact(text[:start]))
+    call = f"{call_line(entry.call, redact, CALL_CHARS)}\n" if entry.call and not start else ""
+    return call + whole[moved : moved + PASSAGE_CHARS]
+
+
 class RecallIndexes:
     """The indexes that were used last, by thread, or by user for a search of other threads."""
 
     def __init__(self) -> None:
-        self._indexes: LRUCache[tuple[str, str], Index] = LRUCache(_CACHED_THREADS)
-        self._lock = threading.Lock()
+        self._indexes: ThreadCache[Index] = ThreadCache(_CACHED_THREADS)
 
-    @cachedmethod(operator.attrgetter("_indexes"), key=lambda _, *name: name, lock=operator.attrgetter("_lock"))
     def of(self, kind: str, name: str) -> Index:
-        return Index()
+        index = self._indexes.get((kind, name)) or Index([name] if kind == "thread" else [])
+        self._indexes.put((kind, name), index)
+        return index
 
     def forget(self, thread_id: str) -> None:
-        with self._lock:
-            for key in [
-                key for key, i in self._indexes.items() if key == ("thread", thread_id) or thread_id in i.threads
-            ]:
-                del self._indexes[key]
+        forget_thread(thread_id)

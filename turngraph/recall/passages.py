@@ -73,7 +73,9 @@ class Searcher:
 
         Nothing is returned unless a passage holds `min_words` of the query's, nor a hit under `min_share` of the best.
         """
-        matches = self.index.search({entry.ref: entry for entry in entries}, self.shelf, query, self.vectors)
+        matches = self.index.search(
+            {entry.ref: entry for entry in entries}, self.shelf, query, self.vectors, self.redact
+        )
         if not any(match.words >= min_words for match in matches):
             return ""
         hits = [hit for hit in _with_neighbours(entries, matches, is_wanted) if hit.score > 0]

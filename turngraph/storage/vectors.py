@@ -8,29 +8,34 @@ import numpy as np
 from cachetools import LRUCache
 from langchain_core.embeddings import Embeddings
 
-EMBEDDED_CHARS = 1000
 _CACHED_VECTORS = 20_000
 
 Matrix = np.ndarray[Any, np.dtype[np.float32]]
 
 
 class Vectors:
-    """Vectors by text, so that only what is new is embedded."""
+    """One agent's embedding model. All users share it, so it remembers no text of any thread."""
 
     def __init__(self, embeddings: Embeddings) -> None:
-        self._embeddings, self._lock = embeddings, threading.Lock()
+        self._embeddings = embeddings
+        self._lock = threading.Lock()
         self._known: LRUCache[str, Matrix] = LRUCache(_CACHED_VECTORS)
 
-    def rows(self, texts: Sequence[str], after: Matrix | None = None) -> Matrix:
-        """A row for each text, below those of `after`."""
-        texts = [text[:EMBEDDED_CHARS] for text in texts]
+    def rows(self, texts: Sequence[str]) -> Matrix:
+        """A row for each of the agent's own texts, such as its tools' descriptions. Each is embedded only once."""
         with self._lock:
             vectors = {text: self._known[text] for text in texts if text in self._known}
             if new := [text for text in dict.fromkeys(texts) if text not in vectors]:
                 fresh = dict(zip(new, _unit(self._embeddings.embed_documents(new)), strict=True))
                 vectors |= fresh
                 self._known.update(fresh)
-        return np.vstack([*([] if after is None else [after]), *(vectors[text] for text in texts)])
+        return np.vstack([vectors[text] for text in texts])
+
+    def appended(self, rows: Matrix | None, texts: Sequence[str]) -> Matrix:
+        """`rows`, and below them a row for each of a thread's texts. Only the caller keeps them."""
+        distinct = list(dict.fromkeys(texts))
+        vectors = dict(zip(distinct, _unit(self._embeddings.embed_documents(distinct)), strict=True))
+        return np.vstack([*([] if rows is None else [rows]), *(vectors[text] for text in texts)])
 
     def nearest(self, query: str, rows: Matrix, among: Sequence[int], limit: int) -> list[tuple[int, float]]:
         """(row, cosine similarity) for the best of the rows `among`, best first."""
