@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from turngraph.compression.job import CompactionPlan as CompactionPlan
     from turngraph.compression.limits import Limits as Limits
     from turngraph.compression.masking import Masking as Masking
+    from turngraph.compression.roles import Role as Role
     from turngraph.compression.standalone import compact_messages as compact_messages
     from turngraph.compression.summary_request import SummaryRequest as SummaryRequest
     from turngraph.errors import ContextWindowError as ContextWindowError
@@ -67,6 +68,7 @@ else:
         "compression.job": ("CompactionJob", "CompactionPlan"),
         "compression.limits": ("Limits",),
         "compression.masking": ("Masking",),
+        "compression.roles": ("Role",),
         "compression.standalone": ("compact_messages",),
         "compression.summary_request": ("SummaryRequest",),
         "errors": (

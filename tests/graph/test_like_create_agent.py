@@ -260,6 +260,6 @@ def test_a_mistaken_argument_is_named(model, options, words):
         create_context_agent(model, **options)
 
 
-def test_a_misspelt_tool_in_interrupt_on_gets_a_warning(model):
-    with pytest.warns(UserWarning, match="'fetsh'"):
+def test_a_misspelt_tool_in_interrupt_on_is_an_error(model):
+    with pytest.raises(SettingsError, match="'fetsh'"):
         create_context_agent(model, [fetch], interrupt_on={"fetsh": True})

@@ -15,7 +15,7 @@ from turngraph.compression.engine import Moment, Pressure
 from turngraph.compression.job import CompactionJob
 from turngraph.compression.limits import Limits, limits_for, sensible_cap
 from turngraph.compression.view.adapting import Past, adapted_history
-from turngraph.compression.view.cache import CountedView
+from turngraph.compression.view.cache import View
 from turngraph.compression.view.view import opening_system
 from turngraph.core.effects import Effect
 from turngraph.core.thread import Content, Run, ThreadState
@@ -44,6 +44,8 @@ class ModelInput:
     aside: RunnableConfig | None = None
     """The config of a summary, which is no step of the conversation, and whose tokens must not be streamed."""
     is_background: bool = False
+    has_own_model: bool = False
+    """The model is the caller's explicit `summary_model`, which a hook's choice of model does not override."""
 
     @property
     def is_aside(self) -> bool:
@@ -103,8 +105,8 @@ class NextRequest:
         return text_in(self.system)
 
     @cached_property
-    def view(self) -> CountedView:
-        return self.run.views.view_of(self.thread.transcript, self.thread.record)
+    def view(self) -> View:
+        return self.run.views.view_of(self.thread.transcript, self.thread.record, self.run.thread_id)
 
     @cached_property
     def fixed_tokens(self) -> int:
@@ -164,6 +166,7 @@ class NextRequest:
             run.setup.toolbox.names,
             whole=partial(unspilled, run.shelf),
             is_cold=self.is_cold and not run.summary_provider,
+            roles=run.setup.roles,
         )
 
     @property

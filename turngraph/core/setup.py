@@ -11,6 +11,8 @@ from turngraph.compression.engine import ContextEngine
 from turngraph.compression.plan.digests import Digester
 from turngraph.compression.redaction import Redactor
 from turngraph.compression.registry import engine_named
+from turngraph.compression.roles import GUESSED, ToolRoles
+from turngraph.compression.view.cache import ViewCache
 from turngraph.prompt.builder import ExternalMemory
 from turngraph.recall.index import RecallIndexes
 from turngraph.settings import Settings
@@ -36,6 +38,7 @@ class Setup:
     digests: Mapping[str, Digester]
     redactor: Redactor
     external_memory: ExternalMemory | None
+    roles: ToolRoles = GUESSED
     system_blocks: list[Any] | None = None
     """The caller's prompt, if it came as content blocks. `system_prompt` then holds their text."""
     identity: str | None = None
@@ -47,6 +50,7 @@ class Setup:
     max_result_chars: int = MAX_RESULT_CHARS
     """A result over this size is spilled whatever the window, because the host would otherwise move it too."""
     indexes: RecallIndexes = field(default_factory=RecallIndexes)
+    views: ViewCache = field(default_factory=ViewCache)
 
     def __post_init__(self) -> None:
         self.engine_for(self.settings)  # An unknown engine is an error now, and not at the first turn.

@@ -84,6 +84,7 @@ class Run:
     has_next_turn: bool = False
     """Whether the thread is kept, and so can use a summary that is finished after this run."""
     is_background: bool = False
+    is_checkpointed: bool = False
     views: ViewCache = field(default_factory=ViewCache)
 
     @property

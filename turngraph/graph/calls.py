@@ -16,6 +16,7 @@ from turngraph.core.effects import Effect, Steps
 from turngraph.core.results import failed_call
 from turngraph.core.thread import Run
 from turngraph.graph.hooks import chained
+from turngraph.runtime.approvals import arun_if_approved, run_if_approved
 from turngraph.runtime.execution import for_async_caller, for_sync_caller, in_scope
 from turngraph.runtime.hook_kinds import AnyMiddleware
 from turngraph.tools.errors import describe_error, error_result, unknown_tool, why_not_run
@@ -61,7 +62,7 @@ class ToolCaller:
 
             def innermost(request: ToolCallRequest) -> Any:
                 with _noting(raised):
-                    return _refusal(run, request) or execute(for_sync_caller(request))
+                    return _refusal(run, request) or run_if_approved(for_sync_caller(request), execute)
 
             hooks = [each.wrap_tool_call for each in self._hooks]
             return chained(hooks, innermost)(request.override(tool=tool, state=state))
@@ -71,7 +72,7 @@ class ToolCaller:
 
             async def innermost(request: ToolCallRequest) -> Any:
                 with _noting(raised):
-                    return _refusal(run, request) or await execute(for_async_caller(request))
+                    return _refusal(run, request) or await arun_if_approved(for_async_caller(request), execute)
 
             hooks = [each.awrap_tool_call for each in self._hooks]
             return await chained(hooks, innermost)(request.override(tool=tool, state=state))

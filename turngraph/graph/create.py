@@ -1,6 +1,5 @@
 """Making an agent."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Unpack
 
@@ -97,7 +96,9 @@ def compile_agent(
     setup.identity, setup.keeps_frame = options.get("identity"), bool(hooks.around_model or response_format.strategy)
     setup.system_blocks = system.content if system and isinstance(system.content, list) else None
     note_neighbours(setup, hooks.middleware)
-    _warn_of_unknown_tools(options.get("interrupt_on") or (), setup)
+    interrupt_on = options.get("interrupt_on") or {}
+    _refuse_unknown_tools(interrupt_on, setup)
+    setup.reviewed_tools = frozenset(interrupt_on).union(setup.reviewed_tools or ())  # False waives a tool's approval.
     caller = ToolCaller(list(setup.toolbox.core.values()), hooks.around_tools)
     parts = GraphSetup(setup, caller, options.get("state_schema"), hooks, response_format, system, name)
     transformers = [
@@ -119,9 +120,11 @@ def compile_agent(
     return ContextAgent(setup=setup, **fields_of_graph(graph) | {"config": config})
 
 
-def _warn_of_unknown_tools(names: Iterable[str], setup: Setup) -> None:
-    """It is no error, since a tool may yet be added at run time."""
-    for name in sorted(names):
-        if name not in setup.toolbox.core and name not in setup.toolbox.catalog().tools:
-            warnings.warn(f"interrupt_on names {name!r}, which is not one of this agent's tools", stacklevel=4)
-            return
+def _refuse_unknown_tools(names: Iterable[str], setup: Setup) -> None:
+    """After a slip in a name, the tool that was meant would run with no approval."""
+    known = {*setup.toolbox.core, *setup.toolbox.catalog().tools}
+    if unknown := sorted(set(names) - known):
+        raise SettingsError(
+            f"interrupt_on names {unknown[0]!r}, which is not one of this agent's tools; correct the name, "
+            "or use HumanInTheLoopMiddleware for a tool that is added later"
+        )

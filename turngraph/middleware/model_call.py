@@ -103,7 +103,7 @@ class _HandlerSender:
         return {**event, "model": self.watcher.model} if event["type"] == "step" and self.watcher else event
 
     def __call__(self, sent: ModelInput) -> Effect:
-        if sent.is_aside and (answers := _answer_tools(self._request, sent)):
+        if sent.is_aside and sent.offer.tools and (answers := _answer_tools(self._request, sent)):
             offer = sent.offer._replace(tools=[*sent.offer.tools, *answers], checksum=~sent.offer.checksum)
             sent = replace(sent, offer=offer)
         if sent.is_background and not self._is_wrapped:  # Called directly, it outlives an async run's loop.

@@ -10,6 +10,7 @@ from langgraph.types import interrupt
 from turngraph.core.effects import Effect, Steps
 from turngraph.core.results import budget_result, call_scope, failed_call, last_round, refusal_of_cut
 from turngraph.middleware.neighbours import Neighbours
+from turngraph.runtime.approvals import arun_if_approved, run_if_approved
 from turngraph.runtime.execution import for_async_caller, for_sync_caller, in_scope
 from turngraph.runtime.outputs import answers_to, storable_output, with_result
 from turngraph.runtime.task import Task
@@ -54,7 +55,10 @@ def _output(task: Task, request: ToolCallRequest, handler: Any) -> Steps[Any]:
     message, _ = open_round(task.thread.transcript)
     scope = call_scope(run, task.thread, len(calls_of(message)) if message else 1, interrupt)
     try:
-        effect = Effect(lambda: handler(for_sync_caller(request)), lambda: handler(for_async_caller(request)))
+        effect = Effect(
+            lambda: run_if_approved(for_sync_caller(request), handler),
+            lambda: arun_if_approved(for_async_caller(request), handler),
+        )
         return (yield in_scope(scope, call, effect))
     except Exception as error:
         if not toolbox.is_ours(call["name"]) or isinstance(error, GraphBubbleUp):

@@ -10,9 +10,11 @@ from turngraph.backends import Backend, CommandBackend, LocalBackend
 from turngraph.compression.engine import ContextEngine
 from turngraph.compression.plan.digests import Digester
 from turngraph.compression.redaction import Redactor, redact_secrets
+from turngraph.compression.roles import Kind, Role, ToolRoles
 from turngraph.core.setup import Setup
 from turngraph.errors import SettingsError
 from turngraph.prompt.builder import ExternalMemory
+from turngraph.recall.embedding import RedactedEmbeddings
 from turngraph.runtime.models import ModelLike, chat_model
 from turngraph.settings import Settings
 from turngraph.tools.schemas import Schema, ToolLike
@@ -23,6 +25,7 @@ _KINDS: dict[str, tuple[type, str]] = {
     "settings": (Settings, "a turngraph.Settings"),
     "builtin_tools": (Collection, 'a list of names, such as ["terminal"]'),
     "history_tools": (Mapping, 'a dict, such as {"recall": None}'),
+    "tool_roles": (Mapping, 'a dict, such as {"change_plan": "other"}'),
 }
 
 
@@ -46,6 +49,8 @@ class ContextOptions(TypedDict, total=False):
     """Text for the prompt by tool name or pattern, shown only when such a tool is installed."""
     digests: Mapping[str, Digester] | None
     """By tool name, a function that says in a line what a call did."""
+    tool_roles: Mapping[str, Kind | Role] | None
+    """By tool name, what the tool does, so that nothing is guessed from its name."""
     redactor: Redactor | None
     external_memory: ExternalMemory | None
 
@@ -74,6 +79,8 @@ def setup_from(
     """With no model, it is the setup of a middleware."""
     settings, builtin = options.get("settings") or Settings(), options.get("builtin_tools") or ()
     summary_model = options.get("summary_model")
+    embeddings = options.get("embeddings")
+    redactor = options.get("redactor") or redact_secrets
     return Setup(
         name=name,
         is_middleware=model is None,
@@ -85,7 +92,7 @@ def setup_from(
             tools,
             builtin,
             options.get("deferred_tools") or (),
-            options.get("embeddings"),
+            RedactedEmbeddings(embeddings, redactor) if embeddings else None,
             options.get("history_tools") or {},
         ),
         system_prompt=system_prompt,
@@ -94,7 +101,8 @@ def setup_from(
         has_memory="memory" in builtin,
         guidance=options.get("guidance") or {},
         digests=options.get("digests") or {},
-        redactor=options.get("redactor") or redact_secrets,
+        roles=ToolRoles(options.get("tool_roles"), builtin),
+        redactor=redactor,
         external_memory=options.get("external_memory"),
     )
 

@@ -114,7 +114,8 @@ class Task:
             inbox=shelf if scope.is_steerable and thread_id else None,
             config=lambda: merge_configs(self.config, {"tags": [TAG_NOSTREAM], "run_name": "summary"}),
             has_next_turn=bool(checkpointer) and scope.is_steerable,
-            views=scope.views,
+            views=setup.views if checkpointer else scope.views,
+            is_checkpointed=bool(checkpointer),
         )
 
     def _read_thread(self, thread_id: str) -> SavedThread | None:

@@ -61,6 +61,8 @@ class Replacement(TypedDict):
     """Shown after the message: what is still wanted from the pruned results up to here."""
     recalled: NotRequired[str]
     """Shown before a user's message: the passages that `auto_recall` chose for it."""
+    date: NotRequired[str]
+    """Shown after the message: the date, because the model had not been told of this day."""
 
 
 class Compaction(TypedDict, total=False):
