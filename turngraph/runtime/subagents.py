@@ -28,6 +28,7 @@ class _Counter(BaseCallbackHandler):
     def __init__(self) -> None:
         self.usage: dict[str, ModelUsage] = {}
         self.agent = ""
+        self.saved_at: list[list[str]] = []
         self._models: dict[UUID, str] = {}
         self._lock = threading.Lock()
 
@@ -35,6 +36,10 @@ class _Counter(BaseCallbackHandler):
         metadata = details.get("metadata") or {}
         self._models[run_id] = metadata.get("ls_model_name") or (serialized or {}).get("name") or ""
         self.agent = self.agent or metadata.get("lc_agent_name") or ""
+        graph_namespace = metadata.get("langgraph_checkpoint_ns", "").rpartition("|")[0]
+        place = [str(metadata.get("thread_id", "")), graph_namespace]
+        if place not in self.saved_at:
+            self.saved_at.append(place)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **details: Any) -> None:
         reply = getattr(next(iter(response.generations[0]), None), "message", None) if response.generations else None
@@ -71,4 +76,5 @@ def counting_models(scope: CallScope, call: ToolCall) -> Iterator[None]:
             event = SubagentEvent(
                 type="subagent", tool=call["name"], call_id=call["id"] or "", name=name, usage=usage, message=message
             )
+            event["saved_at"] = counter.saved_at
             scope.emit(event)

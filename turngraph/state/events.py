@@ -108,6 +108,8 @@ class SubagentEvent(_Stamped):
     name: str
     """The sub-agent's name, or the tool's if it has none."""
     usage: list[ModelUsage]
+    saved_at: NotRequired[list[list[str]]]
+    """The thread id and the checkpoint namespace of each graph that called a model, where its requests can be read."""
     message: str
 
 
