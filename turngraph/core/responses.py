@@ -8,8 +8,8 @@ from turngraph.compression.view.adapting import adapted
 from turngraph.core import meter as meters
 from turngraph.core.model_input import NextRequest
 from turngraph.core.thread import ThreadState
-from turngraph.models.providers.base import Usage
 from turngraph.models.tokens import MEDIA_TOKENS
+from turngraph.models.usage import Usage
 from turngraph.state.events import StepEvent, warning
 from turngraph.state.messages import checksum, media_of
 from turngraph.state.records import RequestShape

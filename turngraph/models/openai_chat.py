@@ -5,10 +5,12 @@ import os
 import re
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
 import openai
+from cachetools import LRUCache, cached
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
 from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
@@ -20,6 +22,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import ConfigDict, Field, PrivateAttr, SecretStr
 
 from turngraph.errors import SettingsError
+from turngraph.models.cache_keys import key_of
 from turngraph.models.openai_wire import Json, StreamReader, reply_from, to_wire, with_media_after_results
 from turngraph.state.messages import as_compact_json
 
@@ -27,17 +30,44 @@ OPENAI_URL = "https://api.openai.com/v1"
 MISTRAL_MODELS = re.compile(r"(?:mi[sx]|minis|magis|devs|codes|pix|vox)tral")
 _PATH = "/chat/completions"
 _LIST_SECONDS = 5
+_REMEMBERED_CONNECTIONS = 256
 _WINDOW_FIELDS = ("max_model_len", "context_length", "context_window", "max_context_length")
 
 
-class _Connections:
-    """Made on first use and shared by a model's copies. An async client serves only the loop that made it."""
+class _Connection:
+    """The clients for one endpoint and key, each made on first use. An async client serves only its own loop."""
 
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.sync: openai.OpenAI | None = None
-        self.by_loop: dict[asyncio.AbstractEventLoop, openai.AsyncOpenAI] = {}
+    def __init__(self, options: Json) -> None:
+        self._options = options
+        self._lock = threading.Lock()
+        self._by_loop: dict[asyncio.AbstractEventLoop, openai.AsyncOpenAI] = {}
         self.windows: dict[str, int] = {}
+
+    @cached_property
+    def client(self) -> openai.OpenAI:
+        return openai.OpenAI(**self._options)
+
+    async def async_client(self) -> openai.AsyncOpenAI:
+        loop = asyncio.get_running_loop()
+        return self._by_loop.get(loop) or await asyncio.to_thread(self._connect, loop)
+
+    def _connect(self, loop: asyncio.AbstractEventLoop) -> openai.AsyncOpenAI:
+        """Off the loop, since a new client reads certificates and platform facts from disk."""
+        with self._lock:
+            for closed in [other for other in self._by_loop if other.is_closed()]:
+                del self._by_loop[closed]
+            if loop not in self._by_loop:
+                client = openai.AsyncOpenAI(**self._options)
+                client.platform_headers()
+                self._by_loop[loop] = client
+            return self._by_loop[loop]
+
+
+def _connections() -> Callable[[Json], _Connection]:
+    """A model's copies share this cache, so a copy with another endpoint or key must not find the same entry."""
+    return cached(LRUCache(_REMEMBERED_CONNECTIONS), key=key_of, lock=threading.Lock())(
+        lambda given: _Connection(given)
+    )
 
 
 class OpenAIChat(BaseChatModel):
@@ -59,7 +89,7 @@ class OpenAIChat(BaseChatModel):
     """More fields for every request, such as `reasoning_effort` or `prompt_cache_key`."""
     default_headers: dict[str, str] | None = Field(default=None, repr=False, exclude=True)
 
-    _connections: _Connections = PrivateAttr(default_factory=_Connections)
+    _connection_for: Callable[[Json], _Connection] = PrivateAttr(default_factory=_connections)
 
     @property
     def _llm_type(self) -> str:
@@ -75,8 +105,9 @@ class OpenAIChat(BaseChatModel):
 
     def context_window(self) -> int | None:
         """The window that the endpoint's model list states, if it states one."""
-        known = self._connections.windows
-        if self.model not in known and (window := listed_window(self._client(), self.model)):
+        connection = self._connection()
+        known = connection.windows
+        if self.model not in known and (window := listed_window(connection.client, self.model)):
             known[self.model] = window
         return known.get(self.model)
 
@@ -105,7 +136,7 @@ class OpenAIChat(BaseChatModel):
         **kwargs: Any,
     ) -> ChatResult:
         body = self._body(messages, stop, kwargs, stream=False)
-        return self._result(self._client().post(_PATH, content=body, cast_to=object))
+        return self._result(self._connection().client.post(_PATH, content=body, cast_to=object))
 
     async def _agenerate(
         self,
@@ -114,7 +145,8 @@ class OpenAIChat(BaseChatModel):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        body, client = self._body(messages, stop, kwargs, stream=False), await self._async_client()
+        body = self._body(messages, stop, kwargs, stream=False)
+        client = await self._connection().async_client()
         return self._result(await client.post(_PATH, content=body, cast_to=object))
 
     def _stream(
@@ -124,10 +156,10 @@ class OpenAIChat(BaseChatModel):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> Iterator[ChatGenerationChunk]:
-        body, reader = self._body(messages, stop, kwargs, stream=True), StreamReader()
-        with self._client().post(
-            _PATH, content=body, cast_to=object, stream=True, stream_cls=openai.Stream[Any]
-        ) as events:
+        body = self._body(messages, stop, kwargs, stream=True)
+        reader = StreamReader()
+        client = self._connection().client
+        with client.post(_PATH, content=body, cast_to=object, stream=True, stream_cls=openai.Stream[Any]) as events:
             for event in events:
                 if (chunk := reader.chunk(event)) is not None:
                     yield ChatGenerationChunk(message=chunk)
@@ -140,8 +172,9 @@ class OpenAIChat(BaseChatModel):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
-        body, reader = self._body(messages, stop, kwargs, stream=True), StreamReader()
-        client = await self._async_client()
+        body = self._body(messages, stop, kwargs, stream=True)
+        reader = StreamReader()
+        client = await self._connection().async_client()
         events = await client.post(_PATH, content=body, cast_to=object, stream=True, stream_cls=openai.AsyncStream[Any])
         async with events:
             async for event in events:
@@ -181,26 +214,8 @@ class OpenAIChat(BaseChatModel):
         options = {"timeout": self.timeout, "max_retries": self.max_retries, "default_headers": self.default_headers}
         return {"base_url": self.endpoint, "api_key": key or "none", **options}
 
-    def _client(self) -> openai.OpenAI:
-        with self._connections.lock:
-            self._connections.sync = self._connections.sync or openai.OpenAI(**self._client_options())
-            return self._connections.sync
-
-    async def _async_client(self) -> openai.AsyncOpenAI:
-        loop = asyncio.get_running_loop()
-        return self._connections.by_loop.get(loop) or await asyncio.to_thread(self._connect, loop)
-
-    def _connect(self, loop: asyncio.AbstractEventLoop) -> openai.AsyncOpenAI:
-        """Off the loop, since a new client reads certificates and platform facts from disk."""
-        with self._connections.lock:
-            clients = self._connections.by_loop
-            for closed in [other for other in clients if other.is_closed()]:
-                del clients[closed]
-            if loop not in clients:
-                client = openai.AsyncOpenAI(**self._client_options())
-                client.platform_headers()
-                clients[loop] = client
-            return clients[loop]
+    def _connection(self) -> _Connection:
+        return self._connection_for(self._client_options())
 
 
 def _closing_chunk(reader: StreamReader) -> ChatGenerationChunk:

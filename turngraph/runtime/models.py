@@ -1,5 +1,6 @@
 """Taking a model in any form that `create_agent` takes: by name, bound, with fallbacks, or configurable."""
 
+import os
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,31 +14,50 @@ from langchain_core.runnables.config import merge_configs
 from langchain_core.runnables.configurable import DynamicRunnable
 
 from turngraph.errors import SettingsError
+from turngraph.models.cache_keys import key_of
 from turngraph.models.openai_chat import OpenAIChat
 from turngraph.models.providers.base import Provider
-from turngraph.models.providers.choice import rules_for
-from turngraph.runtime.private import PROVIDER_PREFIXES, ConfigurableModel, configured_model, model_parameters
+from turngraph.models.providers.choice import OPENAI_MODELS, rules_for
+from turngraph.runtime.private import ConfigurableModel, configured_model
 from turngraph.settings import Settings
 
 ModelLike = Runnable[Any, Any] | str
 _WRAPPERS = (RunnableBinding, RunnableWithFallbacks, DynamicRunnable, ConfigurableModel)
 _REMEMBERED_MODELS = 64
+_LANGGRAPH_KEYS = ("__", "checkpoint_", "thread_id")
+_DEEPSEEK_URL = "https://api.deepseek.com/v1"
 
 
 def chat_model(model: ModelLike, settings: Settings) -> Runnable[Any, Any]:
-    """With a `base_url`, a name goes to that endpoint as it is, since `llama3:8b` has a colon too."""
     if isinstance(model, str):
-        if settings.base_url or ":" not in model or model.partition(":")[0] not in PROVIDER_PREFIXES:
-            return OpenAIChat(model=model, base_url=settings.base_url)
-        try:
-            return init_chat_model(model)
-        except Exception as error:  # Its package is not installed, or its key is not set.
-            raise SettingsError(f"the model {model!r} cannot be used: {error}") from error
+        return _model_named(model, settings.base_url)
     has_tools = isinstance(model, RunnableBinding) and "tools" in model.kwargs
     if has_tools or not (isinstance(model, _WRAPPERS) or hasattr(type(model), "bind_tools")):
         advice = "; pass tools as tools=" if has_tools else ""
         raise SettingsError(f"a model must be a chat model or a name, not {type(model).__name__}{advice}")
     return model
+
+
+def _model_named(name: str, base_url: str | None) -> BaseChatModel:
+    """A name goes to `base_url` if there is one, and otherwise to the provider that LangChain would choose."""
+    if base_url or not name or name.startswith(("gpt-", "ft:")) or OPENAI_MODELS.match(name):
+        return OpenAIChat(model=name, base_url=base_url)
+    if name.startswith("deepseek"):  # LangChain's client for it drops the reasoning that DeepSeek needs sent back.
+        if not (key := os.environ.get("DEEPSEEK_API_KEY")):
+            raise SettingsError(f"the model {name!r} needs DEEPSEEK_API_KEY, or base_url for another server")
+        endpoint = os.environ.get("DEEPSEEK_API_BASE") or _DEEPSEEK_URL
+        return OpenAIChat(model=name.removeprefix("deepseek:"), base_url=endpoint, api_key=key)
+    try:
+        return init_chat_model(name)
+    except Exception as error:  # LangChain does not know the name, or its package or its key is missing.
+        if "Unable to infer" not in str(error):
+            raise SettingsError(
+                f"the model {name!r} cannot be used: {error}. For another server, set base_url."
+            ) from error
+        if os.environ.get("OPENAI_BASE_URL"):
+            return OpenAIChat(model=name)
+        advice = f"give its provider, as in 'ollama:{name}', or set base_url to the server that runs it"
+        raise SettingsError(f"no provider is known for the model {name!r}: {advice}") from None
 
 
 def provider_of(model: Any, config: RunnableConfig, options: Mapping[str, Any], tools: Sequence[Any] = ()) -> Provider:
@@ -51,11 +71,8 @@ def provider_of(model: Any, config: RunnableConfig, options: Mapping[str, Any], 
         for provider in reversed(earlier):
             chain = _with_fallback(provider, chain, model.exceptions_to_handle)
         return chain
-    if isinstance(model, DynamicRunnable):
-        chosen = {spec.id: config.get("configurable", {}).get(spec.id) for spec in model.config_specs}
-        return provider_of(_configured(model, repr(chosen), config)[1], config, options, tools)
-    if isinstance(model, ConfigurableModel):
-        return provider_of(_configured(model, repr(model_parameters(model, config)), config)[1], config, options, tools)
+    if isinstance(model, DynamicRunnable | ConfigurableModel):
+        return provider_of(_configured(model, _choices(model, config))[0], config, options, tools)
     client: BaseChatModel = model
     return rules_for(client, options, tools)(client, options)
 
@@ -66,7 +83,16 @@ def _with_fallback(provider: Provider, fallback: Provider, errors: tuple[type[Ba
     return replace(provider, fallback=fallback, falls_back_on=errors)
 
 
-@cached(LRUCache(_REMEMBERED_MODELS), key=lambda model, chosen, _: (id(model), chosen), lock=threading.Lock())
-def _configured(model: Any, chosen: str, config: RunnableConfig) -> tuple[Any, Any]:
-    """Making a client is slow, so one is kept for each choice, with the model whose id is in the key."""
-    return model, model.prepare(config)[0] if isinstance(model, DynamicRunnable) else configured_model(model, config)
+def _choices(model: Runnable[Any, Any], config: RunnableConfig) -> dict[str, Any]:
+    """All that the caller has put in the config, since an alternative that is made on demand declares no fields."""
+    declared = {spec.id for spec in model.config_specs}
+    given = config.get("configurable", {})
+    return {name: value for name, value in given.items() if name in declared or not name.startswith(_LANGGRAPH_KEYS)}
+
+
+@cached(LRUCache(_REMEMBERED_MODELS), key=lambda model, choices: (id(model), key_of(choices)), lock=threading.Lock())
+def _configured(model: Any, choices: dict[str, Any]) -> tuple[Any, object]:
+    """Making a client is slow, so one is kept for each choice, with the objects whose ids are in the key."""
+    config = RunnableConfig(configurable=choices)
+    client = model.prepare(config)[0] if isinstance(model, DynamicRunnable) else configured_model(model, config)
+    return client, (model, choices)

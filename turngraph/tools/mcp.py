@@ -26,9 +26,12 @@ for _library in ("mcp", "langchain_mcp_adapters"):
 
 def configured_servers(settings: Settings, warn: Warn) -> dict[str, Server]:
     """From the file, then the settings. No project's file is read unasked, since it names programs to run."""
-    path, cwd = settings.mcp_config or settings.home / "mcp.json", (settings.cwd or Path()).absolute()
+    cwd = (settings.cwd or Path()).absolute()
+    path = settings.mcp_config
+    if not path and settings.home and os.path.lexists(settings.home / "mcp.json"):
+        path = settings.home / "mcp.json"
     entries: dict[str, tuple[Any, Source]] = {}
-    if settings.mcp_config or os.path.lexists(path):
+    if path:
         try:
             found, source = read_servers(path, cwd)
             entries = {name: (entry, source) for name, entry in found.items()}

@@ -50,7 +50,7 @@ def problem_of(tool: AnyTool) -> str:
     return "" if isinstance(tool, dict) else _converted(tool).problem
 
 
-@cached(LRUCache(_REMEMBERED_TOOLS), key=id, lock=threading.Lock())
+@cached(LRUCache(_REMEMBERED_TOOLS), key=lambda tool: (id(tool), tool.name, tool.description), lock=threading.Lock())
 def _converted(tool: BaseTool) -> _Converted:
     try:
         schema = convert_to_openai_tool(tool)

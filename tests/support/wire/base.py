@@ -87,6 +87,7 @@ class Provider(ThreadingHTTPServer):
         self.step, self.window, self.url = step or script(), window, f"http://127.0.0.1:{self.server_port}"
         self.accepted: list[Json] = []
         self.refused: list[str] = []
+        self.headers: list[Any] = []
         self.usage: list[tuple[int, int]] = []  # prompt tokens, and how many of them were read from the cache
         self.issued: dict[str, Any] = {}  # signatures and ids handed out
         self._cache: set[str] = set()
@@ -116,6 +117,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         body, status = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), 200
+        self.server.headers.append(self.headers)
         try:
             result = self.server.answer(self.path, body)
         except Refusal as refusal:

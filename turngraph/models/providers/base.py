@@ -5,15 +5,18 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal
 
 from cachetools import LRUCache, cached
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AnyMessage
 from langchain_core.runnables import RunnableConfig
 
+from turngraph.models.cache_keys import key_of, key_of_client
 from turngraph.models.cache_marks import MAX_MARKS, with_cache_marks
 from turngraph.models.media import Media
+from turngraph.models.usage import Usage
+from turngraph.models.usage import usage_in as usage_in
 from turngraph.models.windows import DEFAULT_WINDOW
 
 Ending = Literal["complete", "cut", "refused", "paused"]
@@ -22,24 +25,6 @@ Ttl = Literal["5m", "1h"]
 CAP_FIELDS = ("max_tokens", "max_output_tokens", "max_completion_tokens", "num_predict", "max_new_tokens")
 TTL_SECONDS = {"5m": 300, "1h": 3600}
 _REMEMBERED_CLIENTS = 64
-
-
-class Usage(NamedTuple):
-    prompt: int = 0
-    """The whole prompt, cached tokens included. Zero when the provider did not say."""
-    cached: int = 0
-    written: int = 0
-    output: int = 0
-
-
-def usage_in(reply: AIMessage) -> Usage:
-    if not (usage := reply.usage_metadata):
-        return Usage()
-    details = {key: value for key, value in usage.get("input_token_details", {}).items() if isinstance(value, int)}
-    # LangChain reports cache_creation as 0 when it has the split by lifetime.
-    by_lifetime = details.get("ephemeral_5m_input_tokens", 0) + details.get("ephemeral_1h_input_tokens", 0)
-    written = details.get("cache_creation") or by_lifetime
-    return Usage(usage["input_tokens"], details.get("cache_read", 0), written, usage["output_tokens"])
 
 
 def name_of(model: BaseChatModel) -> str:
@@ -127,13 +112,15 @@ class Provider:
 
     def configured(self, cap: int | None, window: int, is_quiet: bool) -> tuple[BaseChatModel, dict[str, Any]]:
         """The client and its options for one request. Providers name the cap differently, so its own field is set."""
-        changes, options = self.client_changes(window), dict(self.options)
+        changes = self.client_changes(window)
+        options = dict(self.options)
         if cap is not None and self._cap_field and cap != self.output_cap:
             changes[self._cap_field] = cap
             options = {name: value for name, value in options.items() if name not in CAP_FIELDS}
         if is_quiet and self.protocol:  # An unknown client may count its own calls, which a copy of it would miss.
             changes["disable_streaming"] = True
-        return _changed(self.client, tuple(changes.items()))[1] if changes else self.client, options
+        client = _changed(self.client, changes)[0] if changes else self.client
+        return client, options
 
     def client_changes(self, window: int) -> dict[str, Any]:
         return {}
@@ -217,7 +204,11 @@ def _mark_on(tool: Any) -> Any:
     return (tool if isinstance(tool, dict) else tool.extras or {}).get("cache_control")
 
 
-@cached(LRUCache(_REMEMBERED_CLIENTS), key=lambda client, changes: (id(client), changes), lock=threading.Lock())
-def _changed(client: BaseChatModel, changes: tuple[tuple[str, Any], ...]) -> tuple[BaseChatModel, BaseChatModel]:
-    """The client is kept with its copy, so that no other object can take its id while the entry lives."""
-    return client, client.model_copy(update=dict(changes))
+@cached(
+    LRUCache(_REMEMBERED_CLIENTS),
+    key=lambda client, changes: (key_of_client(client), key_of(changes)),
+    lock=threading.Lock(),
+)
+def _changed(client: BaseChatModel, changes: dict[str, Any]) -> tuple[BaseChatModel, object]:
+    """The copy, and the objects whose ids are in the key, so that no others can take those ids."""
+    return client.model_copy(update=changes), (client, vars(client).copy())

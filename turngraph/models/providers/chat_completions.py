@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import ClassVar
 from urllib.parse import urlsplit
 
@@ -11,7 +12,8 @@ from langchain_core.messages import AIMessage, AnyMessage
 from turngraph.models.media import Media
 from turngraph.models.openai_chat import OpenAIChat, listed_window
 from turngraph.models.openai_wire import CALL_EXTRAS
-from turngraph.models.providers.base import Ending, Provider, Ttl, Usage
+from turngraph.models.providers.base import Ending, Provider, Ttl
+from turngraph.models.usage import Usage
 from turngraph.models.windows import known_window
 
 _EXTENDED_RETENTION_SECONDS = 24 * 3600
@@ -53,9 +55,11 @@ class ChatCompletions(Provider):
 
     def usage(self, reply: AIMessage) -> Usage:
         """Some clients leave the cached tokens in the server's own report, under one of these names."""
-        usage, raw = super().usage(reply), reply.response_metadata.get("token_usage") or {}
-        stated = [raw.get("prompt_cache_hit_tokens"), (raw.get("prompt_tokens_details") or {}).get("cached_tokens")]
-        return usage._replace(cached=usage.cached or next(filter(None, [*stated, raw.get("num_cached_tokens")]), 0))
+        usage = super().usage(reply)
+        raw = reply.response_metadata.get("token_usage") or {}
+        details = raw.get("prompt_tokens_details") or {}
+        stated = raw.get("prompt_cache_hit_tokens") or details.get("cached_tokens") or raw.get("num_cached_tokens")
+        return replace(usage, cached=usage.cached or stated or 0)
 
 
 class LenientChat(ChatCompletions):

@@ -16,6 +16,7 @@ from turngraph.models.providers.mistral import Mistral
 from turngraph.models.providers.ollama import Ollama
 from turngraph.models.providers.responses import Responses
 
+OPENAI_MODELS = re.compile(r"(?:^|/)(?:gpt-(?!oss)|chatgpt|codex|o\d(?:-|$))")
 _BY_CLIENT: dict[str, type[Provider]] = {
     "ChatAnthropic": Anthropic,
     "ChatAnthropicVertex": Anthropic,
@@ -32,7 +33,7 @@ _BY_MODEL: tuple[tuple[re.Pattern[str], type[Provider]], ...] = (
     (re.compile("claude"), chat.ClaudeOverChat),
     (re.compile("deepseek"), chat.DeepSeek),
     (re.compile("gemini"), chat.GeminiOverChat),
-    (re.compile(r"(?:^|/)(?:gpt-(?!oss)|chatgpt|codex|o\d(?:-|$))"), chat.OpenAI),
+    (OPENAI_MODELS, chat.OpenAI),
     (re.compile("gpt-oss|grok|qwen|kimi|glm|minimax|llama"), chat.LenientChat),
 )
 _ONLY_IN_RESPONSES = ("reasoning", "include", "truncation", "context_management", "use_previous_response_id")
