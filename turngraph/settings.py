@@ -104,8 +104,8 @@ class Settings(BaseSettings):
     """Compact before the threshold when that is cheaper: after much resending, or when the cache has expired."""
     protect_first_n: NonNegativeInt = 3
     """Opening messages that stay in view through the first summary."""
-    protect_last_n: NonNegativeInt = 20
-    """Recent messages that stay in view whatever the tail budget; counted as at least 3 and at most 8."""
+    protect_last_n: NonNegativeInt = 8
+    """Recent messages that stay in view whatever the tail budget."""
     tail_share: Share = 0.04
     """The share of the room for history kept as recent messages, untouched."""
     working_set_share: Annotated[float, Field(ge=0, le=0.5)] = 0.3

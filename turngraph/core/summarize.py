@@ -51,7 +51,7 @@ def summarize(run: Run, thread: ThreadState, pending: Pass, sender: Sender) -> S
     job = SummaryJob(NextRequest(run, thread), draft, trigger, pending.get("focus"))
     if space_for_summary(job.request, draft) < SMALLEST_SUMMARY_TOKENS:
         return conclude(run, thread, trigger, draft, stages, "the window has no room for a summary")
-    if trigger == "manual" or not run.settings.background_summaries:
+    if trigger in ("manual", "requested") or not run.settings.background_summaries:
         return _applied(job, thread, (yield from job.write(sender)), stages, "")
 
     was_started = background.progress(run, thread) is not None

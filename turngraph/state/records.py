@@ -7,9 +7,11 @@ from typing_extensions import TypedDict
 STATE_VERSION = 1
 
 Tier = Literal["stable", "context", "volatile"]
-Trigger = Literal["preflight", "threshold", "early", "cold", "full", "overflow", "payload", "manual", "provider"]
+Trigger = Literal[
+    "preflight", "threshold", "early", "cold", "full", "overflow", "payload", "manual", "requested", "provider"
+]
 """Why a compaction runs. `cold` is an expired cache, `full` is our own count, `overflow` and `payload` are a provider's
-refusal, and `provider` follows a provider's own compaction."""
+refusal, `requested` is the model's call of `compact`, and `provider` follows a provider's own compaction."""
 
 
 class BlockSize(TypedDict):
