@@ -8,17 +8,18 @@ from typing import Any
 from langchain_core.messages import AnyMessage, HumanMessage, ToolCall, ToolMessage
 from langchain_core.tools import ToolException
 
-from turngraph.compression.actions import action_of, actions_of
+from turngraph.compression.actions import Action, action_of, actions_of
 from turngraph.compression.logs import log_error
 from turngraph.compression.plan.boundaries import current_user_messages, round_start
 from turngraph.compression.view.rewriting import refs_of_cuts
+from turngraph.compression.view.shrinking import marked
 from turngraph.core.model_input import NextRequest
 from turngraph.core.recalling import search_tokens, searcher_for
 from turngraph.core.thread import Run, ThreadState
 from turngraph.errors import InputError
 from turngraph.state.answers import answer_of, with_answers
 from turngraph.state.events import warning
-from turngraph.state.messages import STEERING, as_json, payload_of, ref_of, text_of, with_text_changed
+from turngraph.state.messages import STEERING, as_json, payload_of, ref_of, spill_of, text_of, with_text_changed
 from turngraph.storage import inbox
 from turngraph.storage.search import terms_of
 from turngraph.tools.budgets import Budget, result_budget, round_budget
@@ -49,7 +50,9 @@ def _excerpts(run: Run, thread: ThreadState, result: ToolMessage, start: int, st
     """A file is read in order to be used, so its preview also shows the parts that match what has just been said."""
     transcript = thread.transcript
     replies = [message for message in transcript[-_TOPIC_MESSAGES:] if message.type == "ai"]
-    actions = next((actions_of(message) for message in reversed(transcript) if message.type == "ai"), [])
+    actions = next(
+        (actions_of(message, run.setup.roles) for message in reversed(transcript) if message.type == "ai"), []
+    )
     is_read = any(action.kind == "read" and action.call["id"] == result.tool_call_id for action in actions)
     if not is_read or result.name in run.settings.result_thresholds:
         return ""
@@ -117,16 +120,25 @@ def budget_result(
     if result.status == "error" and call["name"] in run.catalog.functions:  # Its schema may have left the view.
         hint = TEXT["schema_hint"].format(schema=as_json(run.catalog.functions[call["name"]]))
         result = result.model_copy(update={"content": f"{payload_of(result)}\n{hint}"})
-    if call["name"] in run.setup.toolbox.paged:
-        return result
+    action = action_of(call, run.setup.roles)
+    if call["name"] not in run.setup.toolbox.paged:
+        result = _spiller(run, thread).single(result, _threshold(run, thread, action), is_answer)
+    names = run.setup.toolbox.names
+    # A provider that clears old results by itself would leave our pointers to them dangling.
+    can_be_reopened = names.read_result and call["name"] not in names and not run.provider.edits_context
+    if can_be_reopened and not is_answer and not answer_of(result) and not spill_of(result):
+        return marked(result, action)
+    return result
+
+
+def _threshold(run: Run, thread: ThreadState, action: Action) -> Budget:
+    """The size over which a call's result is spilled."""
     budget, whole_round = _budgets(run, thread)
-    if chosen := run.settings.result_thresholds.get(call["name"]):
+    if chosen := run.settings.result_thresholds.get(action.call["name"]):
         budget = whole_round.within(Budget(chosen, whole_round.tokens))
-    elif action_of(call).kind == "read":  # A file that was asked for is about to be used.
+    elif action.kind == "read":  # A file that was asked for is about to be used.
         budget = whole_round
-    return _spiller(run, thread).single(
-        result, budget.within(Budget(run.setup.max_result_chars, budget.tokens)), is_answer
-    )
+    return budget.within(Budget(run.setup.max_result_chars, budget.tokens))
 
 
 def budget_round(run: Run, thread: ThreadState, results: Sequence[ToolMessage]) -> list[ToolMessage]:

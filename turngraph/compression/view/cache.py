@@ -83,7 +83,7 @@ class ViewCache:
     def __init__(self) -> None:
         self._built: ThreadCache[_Built] = ThreadCache(CACHED_TOKENS, lambda b: max(b.view.tokens, _SMALLEST_VIEW))
 
-    def view_of(self, transcript: Sequence[AnyMessage], record: Compaction, thread_id: str = "") -> View:
+    def view_of(self, transcript: Sequence[AnyMessage], record: Compaction, thread_id: str) -> View:
         # A sub-agent can share its parent's thread and middleware, but never its first message.
         key = (thread_id, transcript[0].id if transcript else None)
         layout = layout_of(transcript, record)
@@ -99,6 +99,3 @@ class ViewCache:
             view = View().grown_to(builder.messages(), 0)
         self._built.put(key, _Built(view, builder, sources, (thread_id,)))
         return view
-
-
-CountedView = View

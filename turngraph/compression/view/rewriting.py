@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemM
 
 from turngraph.compression.text import TEXT
 from turngraph.compression.view.markers import defused
+from turngraph.compression.view.shrinking import material_of, shrunk_content
 from turngraph.state.bridge import bridged_call
 from turngraph.state.messages import (
     CALL_BLOCKS,
@@ -49,7 +50,7 @@ def rewritten(message: AnyMessage, replacement: Replacement | None, unsign: bool
 
 def _content(message: AnyMessage, replacement: Replacement | None) -> str | list[Any]:
     clean = defused if isinstance(message, ToolMessage) or FROM_TOOL in message.additional_kwargs else encodable
-    content: str | list[Any] = previewed(message).content
+    content = shrunk_content(message) if material_of(message) else previewed(message).content
     if replacement and "text" in replacement:
         media = [] if isinstance(content, str) or replacement.get("no_media") else list(filter(is_media, content))
         content = [replacement["text"], *media] if media else replacement["text"]
@@ -62,7 +63,7 @@ def _content(message: AnyMessage, replacement: Replacement | None) -> str | list
         content = f"{recalled}\n\n{content}" if isinstance(content, str) else [recalled, *content]
     if isinstance(content, str):
         return clean(content) if content.strip() else ""
-    blocks = []
+    blocks: list[Any] = []
     for block in content:
         if is_text(block):
             block = {"type": "text", "text": block} if isinstance(block, str) else block

@@ -9,6 +9,7 @@ from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
 
 from turngraph.compression.view.handoff import handoff_text
 from turngraph.compression.view.repair import LegalHistory, joined
+from turngraph.compression.view.repeats import Repeats
 from turngraph.compression.view.rewriting import rewritten
 from turngraph.state.memo import per_message
 from turngraph.state.messages import fingerprint, locate, opens_turn
@@ -73,7 +74,9 @@ class ViewBuilder:
         self._layout = layout
         self._stop = len(transcript)
         self._history = LegalHistory()
+        self._repeats = Repeats()
         head = self._show(transcript, layout.head) if "handoff" in record else []
+        self._repeats.calls = []  # The handoff ends the head's last round.
         kept = self._show(transcript, [*layout.carried, *range(layout.start, self._stop)])
         if "handoff" in record:
             kept = _after_handoff(record["handoff"], kept, len(layout.carried))
@@ -95,6 +98,7 @@ class ViewBuilder:
         longer = copy.copy(self)
         longer._stop = len(transcript)
         longer._history = self._history.copy()
+        longer._repeats = self._repeats.copy()
         longer._history.add(longer._show(transcript, range(self._stop, len(transcript))))
         return longer
 
@@ -102,7 +106,9 @@ class ViewBuilder:
         forms = []
         for index in indexes:
             message = transcript[index]
-            forms.append(shown(message, replacement_for(message, self._record), index <= self._layout.through))
+            replacement = replacement_for(message, self._record)
+            form = shown(message, replacement, index <= self._layout.through)
+            forms.append(self._repeats.pointed(form, message, replacement is not None))
         return forms
 
 

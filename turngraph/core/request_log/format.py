@@ -3,10 +3,12 @@
 import base64
 import json
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 from langchain_core.messages import AnyMessage, messages_from_dict
 
+from turngraph.compression.view.shrinking import material_of, shrunk_content
 from turngraph.state.memo import per_message
 from turngraph.state.messages import blocks_of, content_hash
 
@@ -16,6 +18,14 @@ _CONTENT_CHARS, _METADATA_CHARS = 10, 3
 _BYTES = "__bytes__"
 _PLAIN_CHARS = 200
 """Shorter details are stored as JSON, since compressing them saves nothing."""
+
+_FORMS: dict[str, Callable[[AnyMessage], Any]] = {
+    "blocks": lambda stored: blocks_of(stored.content),
+    "text": lambda stored: str(stored.text),
+    "shrunk": shrunk_content,
+    "shrunk blocks": lambda stored: blocks_of(shrunk_content(stored)),
+}
+"""Content that follows from the transcript's is named, and not stored a second time."""
 
 Fields = dict[str, Any]
 
@@ -48,12 +58,11 @@ def described(message: AnyMessage, stored: AnyMessage | None) -> Fields:
     base = fields_of(stored)
     changes = {name: value for name, value in fields.items() if value is not base[name] and value != base[name]}
     description: Fields = {"id": message.id}
-    if "content" in changes and blocks_of(stored.content) == message.content:
-        description["as"] = "blocks"
-    elif isinstance(changes.get("content"), str) and blocks_of(message.content) == stored.content:
-        description["as"] = "text"
-    if "as" in description:
-        del changes["content"]
+    if "content" in changes:
+        forms = _FORMS if material_of(stored) else ("blocks", "text")
+        if form := next((form for form in forms if _FORMS[form](stored) == message.content), None):
+            description["as"] = form
+            del changes["content"]
     return {**description, "changes": changes} if changes else description
 
 
@@ -65,7 +74,7 @@ def rebuilt(description: Fields, stored: AnyMessage | None) -> AnyMessage | None
         return None
     changes = dict(description.get("changes", {}))
     if form := description.get("as"):
-        changes["content"] = blocks_of(stored.content) if form == "blocks" else stored.text
+        changes["content"] = _FORMS[form](stored)
     return stored.model_copy(update=changes) if changes else stored
 
 
