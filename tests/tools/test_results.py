@@ -100,7 +100,7 @@ def test_thresholds_can_be_set_by_tool(build, provider):
 def test_many_reads_at_once_share_the_round_and_are_never_spilled(build, provider, project):
     (project / "big.txt").write_text(prose(50_000))
     agent = build(window=16_000, builtin_tools=["read_file"], cwd=project)
-    provider.will(calls(*[("read_file", {"path": "big.txt"})] * 8))
+    provider.will(calls(*[("read_file", {"path": "big.txt", "offset": 1 + 400 * n}) for n in range(8)]))
     agent.invoke(say("go"), THREAD)
     assert sum(map(len, provider.requests[-1].results)) <= 19_200
     assert all("continue with offset" in result for result in provider.requests[-1].results)

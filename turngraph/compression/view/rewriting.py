@@ -1,6 +1,7 @@
 """One message as the model sees it: its replacement applied, and nothing in it that a provider refuses."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
@@ -12,6 +13,7 @@ from turngraph.state.bridge import bridged_call
 from turngraph.state.messages import (
     CALL_BLOCKS,
     FROM_TOOL,
+    blocks_of,
     calls_of,
     encodable,
     is_media,
@@ -39,7 +41,7 @@ def rewritten(message: AnyMessage, replacement: Replacement | None, unsign: bool
         )
         as_role = AIMessage if getattr(message, "role", None) == "assistant" else HumanMessage
         return rewritten(as_role(text, id=message.id), replacement, unsign)
-    fields: dict[str, Any] = {"content": _content(message, replacement)}
+    fields: dict[str, Any] = {"content": _with_additions(_content(message, replacement), replacement or {})}
     if isinstance(message, AIMessage):
         fields |= _assistant_fields(message, fields["content"], replacement, unsign)
     if not fields["content"]:
@@ -54,13 +56,6 @@ def _content(message: AnyMessage, replacement: Replacement | None) -> str | list
     if replacement and "text" in replacement:
         media = [] if isinstance(content, str) or replacement.get("no_media") else list(filter(is_media, content))
         content = [replacement["text"], *media] if media else replacement["text"]
-    if replacement and "notes" in replacement:
-        content = (
-            f"{content}\n\n{replacement['notes']}" if isinstance(content, str) else [*content, replacement["notes"]]
-        )
-    if replacement and "recalled" in replacement:
-        recalled = replacement["recalled"]
-        content = f"{recalled}\n\n{content}" if isinstance(content, str) else [recalled, *content]
     if isinstance(content, str):
         return clean(content) if content.strip() else ""
     blocks: list[Any] = []
@@ -77,6 +72,15 @@ def _content(message: AnyMessage, replacement: Replacement | None) -> str | list
     if isinstance(message, ToolMessage) and (text := "".join(b["text"] for b in blocks if is_text(b))) != clean(text):
         return [{"type": "text", "text": clean(text)}, *filter(is_media, blocks)]  # a marker split across blocks
     return blocks
+
+
+def _with_additions(content: str | list[Any], replacement: Mapping[str, Any]) -> str | list[Any]:
+    """These are our own words, so the tags in them are not defused as a tool's would be."""
+    before = [encodable(replacement[key]) for key in ("recalled",) if key in replacement]
+    after = [encodable(replacement[key]) for key in ("notes", "date") if key in replacement]
+    if isinstance(content, str):
+        return "\n\n".join([*before, content, *after])
+    return [*blocks_of(before), *content, *blocks_of(after)]
 
 
 def _assistant_fields(
@@ -135,5 +139,7 @@ def _mapped(value: Any, change: Any, max_items: int | None = None, ref: str = ""
         return {key: _mapped(item, change, max_items, ref) for key, item in items}
     if isinstance(value, list):
         kept = [_mapped(item, change, max_items, ref) for item in value[:max_items]]
-        return kept + [TEXT["items_cut"].format(count=len(value) - len(kept), ref=ref)] * (len(kept) < len(value))
+        if len(kept) < len(value):
+            kept.append(TEXT["items_cut"].format(count=len(value) - len(kept), ref=ref))
+        return kept
     return value
