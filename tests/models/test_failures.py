@@ -181,11 +181,6 @@ def test_void_thinking_is_dropped_and_the_request_retried(build, provider):
     assert ["reasoning_details" in request.messages[2] for request in provider.everything] == [True, False]
 
 
-def test_silent_truncation_is_a_warning(meet):
-    (warning,) = events(meet({"content": "ok", "usage": {"prompt_tokens": 2048}}), "warning")
-    assert warning["reason"] == "silent_truncation"
-
-
 @both_hosts
 def test_with_compression_off_nothing_shrinks_and_the_error_names_the_ways_out(meet, build, provider):
     with pytest.raises(ContextWindowError, match=r"compression is off.*compress.*new thread.*larger window"):

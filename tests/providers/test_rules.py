@@ -157,7 +157,7 @@ def test_a_providers_own_compaction_starts_the_view_and_the_users_words_follow_i
         Reply("One."),
         *[Reply(calls=FETCH)] * 3,
         Reply("Going on.", FETCH, "Hm.", extra=[block]),
-        Reply(calls=FETCH),
+        Reply(calls=[("fetch", {"page": 2})]),
     ]
     server, client = connect(name, script(*replies))
     agent = build(model=client)
@@ -165,17 +165,16 @@ def test_a_providers_own_compaction_starts_the_view_and_the_users_words_follow_i
     agent.invoke(say("Read on."), THREAD)
     sent = json.dumps(server.accepted[-1].get("messages") or server.accepted[-1]["input"])
     assert sent.index("THEIRS") < sent.index("Never push.") < sent.index("Read on.")
-    assert (sent.count("page 1 begins"), server.refused) == (2, [])
+    assert (sent.count("page 1 begins"), sent.count("page 2 begins"), server.refused) == (1, 1, [])
     assert [event["trigger"] for event in events(agent, "compaction")] == ["provider"]
     assert events(agent, "step")[-1]["miss"] is None
 
 
 def test_a_provider_that_edits_the_context_is_not_taken_to_be_cutting_it(build, provider, model):
-    provider.scale = 0.2
-    for extra, warnings in (({"context_management": {"edits": []}}, 0), ({}, 1)):
-        agent = build(model=model.model_copy(update={"extra_body": extra}))
-        agent.invoke(say(prose(3000)), THREAD)
-        assert len(events(agent, "warning")) == warnings
+    provider.scale = 0.1
+    agent = build(model=model.model_copy(update={"extra_body": {"context_management": {"edits": []}}}))
+    agent.invoke(say(prose(15_000)), THREAD)
+    assert not events(agent, "warning")
 
 
 @both_hosts

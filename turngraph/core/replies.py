@@ -30,8 +30,9 @@ def checked(run: Run, thread: ThreadState, reply: AIMessage) -> AIMessage:
     ending = run.provider.ending(reply)
     if has_provider_parts(reply):
         reply.response_metadata = {**reply.response_metadata, ORIGIN: run.provider.origin}
-    if ending == "refused":  # What came before the refusal is unfinished, so its calls must not run.
-        reply.tool_calls, reply.invalid_tool_calls = [], []
+    if ending in ("refused", "failed"):  # The reply is unfinished, so its calls must not run.
+        reply.tool_calls = []
+        reply.invalid_tool_calls = []
         reply.additional_kwargs = {key: value for key, value in reply.additional_kwargs.items() if key == "refusal"}
         if isinstance(reply.content, list):
             reply.content = [block for block in reply.content if type_of(block) in ("text", "refusal")]
@@ -46,7 +47,8 @@ def checked(run: Run, thread: ThreadState, reply: AIMessage) -> AIMessage:
     reply.invalid_tool_calls = reply.invalid_tool_calls + [
         invalid_tool_call(name=call["name"], args=malformed[call["id"] or ""], id=call["id"]) for call in broken
     ]
-    calls, whole = calls_of(reply), len(reply.tool_calls)
+    calls = calls_of(reply)
+    whole = len(reply.tool_calls)
     reply.tool_calls = calls[:whole]
     reply.invalid_tool_calls = [
         {**bad, "id": call["id"]} for bad, call in zip(reply.invalid_tool_calls, calls[whole:], strict=True)

@@ -8,41 +8,49 @@ from turngraph.compression.view.adapting import adapted
 from turngraph.core import meter as meters
 from turngraph.core.model_input import NextRequest
 from turngraph.core.thread import ThreadState
-from turngraph.models.tokens import MEDIA_TOKENS
+from turngraph.core.truncation import has_grown_too_little, is_plausible, window_shown_by
+from turngraph.models.failures import FailedReplyError, PromptCutError
+from turngraph.models.providers.base import stop_reason
 from turngraph.models.usage import Usage
 from turngraph.state.events import StepEvent, warning
-from turngraph.state.messages import checksum, media_of
+from turngraph.state.messages import checksum
 from turngraph.state.records import RequestShape
 
-PLAUSIBLE_SHARE = 0.5
-"""A provider that reports less than this share of our count has not read the whole prompt."""
-_SMALLEST_TRUNCATED = 1500
 _SMALLEST_CACHED = 1024
 _EXPIRED = "provider's cache expired"
 
 
+def require_whole(request: NextRequest, reply: AIMessage) -> None:
+    """Raise, as the provider should have, if the reply failed or if it answers only the end of the request."""
+    provider = request.run.provider
+    if provider.ending(reply) == "failed":
+        raise FailedReplyError(f"{provider.name} ended its reply with {stop_reason(reply)!r:.80}, so it is not used")
+    usage = provider.usage(reply)
+    if window := window_shown_by(request, usage):
+        raise PromptCutError(
+            f"the server read only {usage.prompt:,} of about {request.tokens:,} prompt tokens, so its reply is not "
+            f"used and its window is taken to be {window:,}; raise the server's window to use more",
+            window,
+        )
+
+
 def record_response(request: NextRequest, reply: AIMessage, sent_at: float) -> ThreadState:
     """Calibrate our count by the provider's, report the step, and tell the engine."""
-    run, thread, counted, meter = request.run, request.thread, request.counted, request.thread.meter
+    run = request.run
+    thread = request.thread
+    meter = thread.meter
     usage = run.provider.usage(reply)
-    is_reported = usage.prompt > 0 and (
-        run.provider.edits_context
-        or usage.prompt >= counted * PLAUSIBLE_SHARE
-        or usage.prompt >= _text_tokens(request) * PLAUSIBLE_SHARE
-    )
+    is_reported = usage.prompt > 0 and is_plausible(request, usage)
     is_exact = is_reported and not run.provider.usage_sums_requests(reply)
     tokens = usage.prompt if is_exact else request.tokens
-    if usage.prompt and not is_reported and _text_tokens(request) > _SMALLEST_TRUNCATED:
-        message = f"the provider read {usage.prompt:,} of about {counted:,} prompt tokens, so it is cutting requests"
-        advice = "raise the server's window or set context_window to it"
-        meter = meters.warn_once(run, meter, "silent_truncation", f"{message}; {advice}")
     for message_in_view in request.view.messages[accepted_messages(request) :]:
         for what in adapted(message_in_view, run.provider, request.past).left_out:
             run.emit(warning("unsupported_content", f"{run.provider.name} was sent a note in place of: {what}"))
     shape = _shape(request, usage)
     if usage.cached or usage.written or "time" in meter.get("last_request", {}):
         shape["time"] = sent_at
-    meter = meters.calibrated(meter, counted, tokens) if is_exact else meter
+    if is_exact and not has_grown_too_little(request, usage):
+        meter = meters.calibrated(meter, request.counted, tokens)
     answered = NextRequest(run, thread.with_meter(meters.after_response(meter, shape, tokens)))
     step: StepEvent = {
         "type": "step",
@@ -65,11 +73,6 @@ def record_response(request: NextRequest, reply: AIMessage, sent_at: float) -> T
     return thread.with_meter(meters.with_engine_state(run, answered.thread.meter, state))
 
 
-def _text_tokens(request: NextRequest) -> int:
-    """Our flat price for an image may be far above the provider's, so a low report is held against the text alone."""
-    return request.counted - MEDIA_TOKENS * sum(len(media_of(message)) for message in request.view.messages)
-
-
 def accepted_messages(request: NextRequest) -> int:
     """How many messages at the start of the view the provider took in the last request, which this one extends."""
     last = request.thread.meter.get("last_request")
@@ -79,16 +82,16 @@ def accepted_messages(request: NextRequest) -> int:
 def with_changes_noted(request: NextRequest) -> ThreadState:
     """Some providers refuse a reply's reasoning or its id once anything before it has changed."""
     thread = request.thread
-    if (
-        not request.run.provider.minds_the_prefix
-        or "last_request" not in thread.meter
-        or (accepted_messages(request) and not thread.meter.get("compacted_from"))
-    ):
+    if not request.run.provider.minds_the_prefix or "last_request" not in thread.meter:
         return thread
-    last_reply = next(
-        (message.id for message in reversed(request.view.messages) if message.type == "ai" and message.id), None
-    )
-    return thread.with_meter(meters.after_prefix_change(thread.meter, last_reply)) if last_reply else thread
+    if accepted_messages(request) and not thread.meter.get("compacted_from"):
+        return thread
+    return with_prefix_changed(request, thread)
+
+
+def with_prefix_changed(request: NextRequest, thread: ThreadState) -> ThreadState:
+    replies = [message.id for message in request.view.messages if message.type == "ai" and message.id]
+    return thread.with_meter(meters.after_prefix_change(thread.meter, replies[-1])) if replies else thread
 
 
 def _shape(request: NextRequest, usage: Usage) -> RequestShape:
@@ -120,7 +123,8 @@ def _why_missed(request: NextRequest, now: RequestShape, sent_at: float) -> str 
     meter = request.thread.meter
     if (last := meter.get("last_request")) is None:
         return "first request"
-    change, sent = _change_since(request, last, now), meter.get("prompt_tokens", 0)
+    change = _change_since(request, last, now)
+    sent = meter.get("prompt_tokens", 0)
     lifetime = request.run.provider.cache_seconds(request.run.settings.cache_ttl)
     if sent_at - last.get("time", sent_at) > lifetime and now["cached"] < sent / 2 and change != "model changed":
         return _EXPIRED

@@ -15,6 +15,7 @@ Kind = Literal[
     "context_overflow",
     "input_plus_output_overflow",
     "payload_too_large",
+    "too_much_media",
     "long_context_tier",
     "output_cap",
     "rate_limit",
@@ -83,9 +84,15 @@ _ABOUT_ONE_FIELD = _any(
     r"above_max_length",
     r"invalid '?tools",
     r"tools\W{1,3}\d",
-    r"too many (?:images|tools)",
+    r"too many tools",
     r"number of (?!\w{0,12} ?tokens)",
     r"stop sequences|dimensions|pixels",
+)
+_MEDIA = r"(?:image|media|document|page)"
+_TOO_MUCH_MEDIA = _any(
+    rf"too (?:many|much) (?:\w{{1,12}} )?{_MEDIA}|number of (?:\w{{1,12}} )?{_MEDIA}s|{_MEDIA} count|many-image",
+    rf"(?:at most|up to|more than|maximum of|max of|limit of|only|exceeded) \d{{1,6}} (?:pdf )?{_MEDIA}",
+    rf"\d {_MEDIA}s\b[^\n]{{0,40}}?(?:exceed|max|limit)",
 )
 _ABOUT_BYTES = _any(
     r"(?:entity|payload|body|request)[_ ](?:is )?too[_ ]large", r"exceeds?[^\n]{0,40}?(?:bytes|\d ?mb\b)"
@@ -119,6 +126,18 @@ _PROMPT = _any(
 _TOTAL = _any(r"requested (?:about |a total of )?(\d+) tokens")
 
 
+class FailedReplyError(exceptions.ModelAPIError):
+    """The provider sent a reply, but with a stop reason that is unknown or that says it failed."""
+
+
+class PromptCutError(exceptions.ContextOverflowError):
+    """The server answered, but its usage shows that it dropped the start of the request."""
+
+    def __init__(self, message: str, window: int) -> None:
+        super().__init__(message)
+        self.window = window
+
+
 @dataclass(frozen=True)
 class Failure:
     kind: Kind
@@ -133,6 +152,10 @@ class Failure:
 
 
 def classify(error: BaseException) -> Failure:
+    if isinstance(error, FailedReplyError):
+        return Failure("server", str(error))
+    if isinstance(error, PromptCutError):
+        return Failure("context_overflow", str(error), error.window)
     chain = [error]
     while len(chain) < _MAX_CAUSES and (cause := chain[-1].__cause__):
         chain.append(cause)
@@ -146,10 +169,8 @@ def classify(error: BaseException) -> Failure:
     if kind == "context_overflow":
         return _overflow(text, message)
     is_malformed = status in (400, 415, 422) or (not status and isinstance(error, _CLIENT_ERRORS))
-    limit, is_unexplained = (
-        _number(_LIMIT, text) if kind == "output_cap" else None,
-        kind in ("invalid_request", "unknown"),
-    )
+    limit = _number(_LIMIT, text) if kind == "output_cap" else None
+    is_unexplained = kind in ("invalid_request", "unknown", "too_much_media")
     return Failure(kind, message, limit, None, _retry_after(error), is_malformed and is_unexplained)
 
 
@@ -178,6 +199,8 @@ def _kind(text: str, status: int | None, by_class: Kind | None) -> Kind:
         return "authentication"
     if by_class == "timeout" or status in (408, 504) or "deadline exceeded" in text:
         return "timeout"
+    if _TOO_MUCH_MEDIA.search(text) and "token" not in text:
+        return "too_much_media"
     if size := _size_kind(text, status, by_class):
         return size
     if by_class == "network":
@@ -204,7 +227,9 @@ def _size_kind(text: str, status: int | None, by_class: Kind | None) -> Kind | N
 
 def _overflow(text: str, message: str) -> Failure:
     """The numbers decide whether the prompt, the cap on the reply, or only their sum is too large."""
-    limit, output, total = _number(_LIMIT, text), _number(_OUTPUT, text), _number(_TOTAL, text)
+    limit = _number(_LIMIT, text)
+    output = _number(_OUTPUT, text)
+    total = _number(_TOTAL, text)
     limit = limit if limit and limit >= _SMALLEST_WINDOW else None
     prompt = total - (output or 0) if total else _number(_PROMPT, text)
     if not (limit and output and prompt) or prompt >= limit:

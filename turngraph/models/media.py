@@ -1,13 +1,34 @@
 """An image or a file in a message, read from whichever provider's format it is written in."""
 
+import base64
 import contextlib
+import io
+import logging
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import HumanMessage
 
 _WEB_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _KINDS = ("image", "audio", "video", "file")
+_SHRINK_MARGIN = 0.9
+
+logging.getLogger("pypdf").addHandler(logging.NullHandler())  # It would print what is wrong with a user's file.
+
+
+class ImageLimit(NamedTuple):
+    encoded_bytes: int
+    """The length of one image in base64."""
+    side: int
+
+
+CLAUDE_IMAGE_LIMIT = ImageLimit(encoded_bytes=5_000_000, side=8000)
+
+
+class Scaled(NamedTuple):
+    media: "Media"
+    before: tuple[int, int]
+    after: tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -34,10 +55,13 @@ class Media:
 
     @property
     def mime_type(self) -> str:
-        stated = self.standard.get("mime_type") or (
-            self.url[5:100].partition(";")[0] if self.url[:5] == "data:" else ""
-        )
-        return str(stated).lower()
+        in_url = self.url[5:100].partition(";")[0] if self.url.startswith("data:") else ""
+        return str(self.standard.get("mime_type") or in_url).lower()
+
+    @property
+    def encoded(self) -> str:
+        """The content in base64, or nothing for a link."""
+        return str(self.standard.get("base64") or self.url.partition(",")[2]) if self.is_inline else ""
 
     @property
     def is_inline(self) -> bool:
@@ -84,3 +108,51 @@ class Media:
             self.given.get("name"),
         ]
         return " ".join(str(fact)[:300] for fact in facts if fact)
+
+    @property
+    def pages(self) -> int:
+        """Anything but a PDF that can be read here counts as one page."""
+        if self.is_pdf and self.is_inline:
+            from pypdf import PdfReader  # It is slow to import.
+
+            with contextlib.suppress(Exception):  # A damaged file can fail in any way.
+                return max(len(PdfReader(self._file()).pages), 1)
+        return 1
+
+    def is_over(self, limit: ImageLimit) -> bool:
+        if self.kind != "image" or not self.is_inline:
+            return False
+        if len(self.encoded) > limit.encoded_bytes:
+            return True
+        from PIL import Image
+
+        try:
+            return max(Image.open(self._file()).size) > limit.side
+        except Image.DecompressionBombError:
+            return True
+        except (OSError, ValueError):  # The provider may be able to read it.
+            return False
+
+    def scaled_to(self, limit: ImageLimit) -> Scaled | None:
+        """None if the image cannot be read. The same image always gives the same bytes, so the cache holds."""
+        from PIL import Image, ImageOps
+
+        with contextlib.suppress(OSError, ValueError, Image.DecompressionBombError):
+            original = Image.open(self._file())
+            image = ImageOps.exif_transpose(original)
+            before = image.size
+            file_format = "JPEG" if original.format in ("JPEG", "MPO") else "PNG"
+            encoded = self.encoded
+            while True:
+                share = min((limit.encoded_bytes / len(encoded)) ** 0.5 * _SHRINK_MARGIN, 1)
+                side = min(int(max(image.size) * share), limit.side)
+                image.thumbnail((side, side))
+                image.save(saved := io.BytesIO(), file_format)
+                encoded = base64.b64encode(saved.getvalue()).decode()
+                if len(encoded) <= limit.encoded_bytes:
+                    block = {"type": "image", "base64": encoded, "mime_type": f"image/{file_format.lower()}"}
+                    return Scaled(Media(block, block), before, image.size)
+        return None
+
+    def _file(self) -> io.BytesIO:
+        return io.BytesIO(base64.b64decode(self.encoded))

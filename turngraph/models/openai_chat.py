@@ -22,12 +22,13 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import ConfigDict, Field, PrivateAttr, SecretStr
 
 from turngraph.errors import SettingsError
-from turngraph.models.cache_keys import key_of
+from turngraph.models.cache_keys import key_of, key_of_client
 from turngraph.models.openai_wire import Json, StreamReader, reply_from, to_wire, with_media_after_results
 from turngraph.state.messages import as_compact_json
 
 OPENAI_URL = "https://api.openai.com/v1"
 MISTRAL_MODELS = re.compile(r"(?:mi[sx]|minis|magis|devs|codes|pix|vox)tral")
+STATELESS_RESPONSES: Json = {"use_responses_api": True, "store": False, "include": ["reasoning.encrypted_content"]}
 _PATH = "/chat/completions"
 _LIST_SECONDS = 5
 _REMEMBERED_CONNECTIONS = 256
@@ -114,6 +115,10 @@ class OpenAIChat(BaseChatModel):
     def check_settings(self) -> None:
         """Raise now, rather than at the first request, if the key is missing or the endpoint is no URL."""
         self._client_options()
+
+    def over_responses(self) -> BaseChatModel:
+        """LangChain's client for OpenAI's Responses API, with this model's settings."""
+        return _over_responses(self, self._client_options())[0]
 
     def bind_tools(
         self,
@@ -216,6 +221,23 @@ class OpenAIChat(BaseChatModel):
 
     def _connection(self) -> _Connection:
         return self._connection_for(self._client_options())
+
+
+@cached(
+    LRUCache(_REMEMBERED_CONNECTIONS),
+    key=lambda model, options: (key_of_client(model), key_of(options)),
+    lock=threading.Lock(),
+)
+def _over_responses(model: OpenAIChat, options: Json) -> tuple[BaseChatModel, object]:
+    """The client, and the objects whose ids are in the key, so that no others can take those ids."""
+    from langchain_openai import ChatOpenAI  # It is slow to import.
+
+    shared = [*BaseChatModel.model_fields, "model", "max_tokens", "temperature"]
+    fields = {name: getattr(model, name) for name in shared if getattr(model, name) is not None}
+    extra_body = dict(model.extra_body)
+    fields["reasoning_effort"] = extra_body.pop("reasoning_effort", None)
+    client = ChatOpenAI(**fields, **options, **STATELESS_RESPONSES, extra_body=extra_body or None)
+    return client, (model, vars(model).copy())
 
 
 def _closing_chunk(reader: StreamReader) -> ChatGenerationChunk:

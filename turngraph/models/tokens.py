@@ -1,24 +1,22 @@
 """Counting tokens: with tiktoken where its vocabulary is on disk, else with a script-aware estimate."""
 
 import contextlib
-import hashlib
 import math
-import os
 import re
-import tempfile
 import threading
 from collections.abc import Iterable
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import tiktoken
+import tiktoken.load
 from cachetools import FIFOCache, cached
 from langchain_core.messages import AIMessage, AnyMessage
-from tiktoken.load import read_file_cached
+from tiktoken_ext.openai_public import o200k_base  # type: ignore[import-untyped]
 
+from turngraph.models.media import Media
 from turngraph.state.memo import per_message
-from turngraph.state.messages import CALL_BLOCKS, as_json, calls_of, is_media, is_text, text_of, type_of
+from turngraph.state.messages import CALL_BLOCKS, as_json, blocks_of, calls_of, is_media, is_text, text_of, type_of
 from turngraph.state.records import Meter
 
 CHARS_PER_TOKEN = 4
@@ -26,13 +24,13 @@ CHARS_PER_TOKEN = 4
 MESSAGE_OVERHEAD = 4
 CALL_OVERHEAD = 4
 MEDIA_TOKENS = 1500
+"""For an image, or for each page of a PDF."""
 MAX_RATE = 2.5
 """Other tokenizers count up to 1.9 times o200k_base. A report far above that is not about our request."""
 MAX_OVERHEAD = 500
 
 _ENCODING = "o200k_base"
-_VOCABULARY_URL = "https://openaipublic.blob.core.windows.net/encodings/o200k_base.tiktoken"
-_VOCABULARY_SHA256 = "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d"
+_LOADING = threading.Lock()
 _PIECE_CHARS = 8192  # tiktoken panics on very long runs of one character
 _SAMPLED_PIECES = 128
 _SEALED = ("encrypted_content", "encrypted_index", "redacted_content", "data")
@@ -52,15 +50,29 @@ _RANDOM_LOOKING = re.compile(r"[A-Za-z0-9+/]{40,}")
 def _encoding() -> tiktoken.Encoding | None:
     """Asked once, so that a process never mixes two ways of counting.
 
-    tiktoken downloads a missing or damaged vocabulary with no timeout, so the file is checked first.
+    tiktoken downloads a missing vocabulary with no timeout and has no switch for that, so this thread is refused it.
     """
-    default = os.environ.get("DATA_GYM_CACHE_DIR", str(Path(tempfile.gettempdir(), "data-gym-cache")))
-    folder = os.environ.get("TIKTOKEN_CACHE_DIR", default)
-    name = hashlib.sha1(_VOCABULARY_URL.encode(), usedforsecurity=False).hexdigest()
-    with contextlib.suppress(OSError):
-        if folder and hashlib.sha256(Path(folder, name).read_bytes()).hexdigest() == _VOCABULARY_SHA256:
+    with _LOADING:
+        download = tiktoken.load.read_file
+        this_thread = threading.current_thread()
+
+        def refuse(blobpath: str) -> bytes:
+            if threading.current_thread() is this_thread:
+                raise FileNotFoundError(blobpath)
+            return download(blobpath)
+
+        tiktoken.load.read_file = refuse
+        try:
             return tiktoken.get_encoding(_ENCODING)
-    return None
+        except OSError:
+            return None
+        finally:
+            tiktoken.load.read_file = download
+
+
+def least_share() -> float:
+    """The smallest share of our count that a provider's can be. The estimate is far too high for some scripts."""
+    return 0.5 if _encoding() else 0.25
 
 
 def counter_name() -> str:
@@ -71,7 +83,7 @@ def counter_name() -> str:
 def fetch_vocabulary_in_background() -> None:
     def fetch() -> None:
         with contextlib.suppress(OSError, ValueError):  # offline: the estimate stays
-            read_file_cached(_VOCABULARY_URL, _VOCABULARY_SHA256)
+            o200k_base()  # `get_encoding` would hold tiktoken's lock for as long as the download hangs.
 
     if not _encoding():
         threading.Thread(target=fetch, name="turngraph-vocabulary", daemon=True).start()
@@ -107,17 +119,29 @@ def _count_block(value: Any, key: object = "") -> int:
     return len(str(value)) // _SEALED_CHARS_PER_TOKEN if key in _SEALED else count_text(str(value))
 
 
+def _count_media(block: dict[str, Any]) -> int:
+    source = block.get("source")
+    if isinstance(source, dict) and source.get("type") in ("text", "content"):  # A document that is text.
+        return _count_block(source.get("data") or source.get("content"))
+    return MEDIA_TOKENS * Media.of(block).pages
+
+
+@per_message
+def count_text_and_calls(message: AnyMessage) -> int:
+    calls = sum(CALL_OVERHEAD + count_text(call["name"] + as_json(call["args"])) for call in calls_of(message))
+    return MESSAGE_OVERHEAD + count_text(text_of(message)) + calls
+
+
 @per_message
 def count_message(message: AnyMessage) -> int:
-    total = MESSAGE_OVERHEAD + count_text(text_of(message))
-    for block in () if isinstance(message.content, str) else message.content:
+    total = count_text_and_calls(message)
+    for block in () if isinstance(message.content, str) else blocks_of(message.content):
         if is_media(block):
-            total += MEDIA_TOKENS
+            total += _count_media(block)
         elif not is_text(block) and type_of(block) not in CALL_BLOCKS:
             total += _count_block(block)
     if isinstance(message, AIMessage):
         total += count_text(str(message.additional_kwargs.get("reasoning_content") or ""))
-        total += sum(CALL_OVERHEAD + count_text(call["name"] + as_json(call["args"])) for call in calls_of(message))
     return total
 
 
@@ -139,7 +163,8 @@ class Scale(NamedTuple):
         calibration = meter.get("anchor")
         if not calibration or calibration["counter"] != counter_name():
             return cls()
-        counted, reported = max(calibration["counted"], 1), calibration["reported"]
+        counted = max(calibration["counted"], 1)
+        reported = calibration["reported"]
         overhead = min(max(reported - counted, 0), MAX_OVERHEAD)
         rate = min((reported - overhead) / counted, MAX_RATE)
         return cls(counted, round(counted * rate) + overhead, rate, overhead)

@@ -12,6 +12,9 @@ class Chat(Provider):
 
     def answer(self, path: str, body: Json) -> Json:
         messages, is_mistral, is_deepseek = body["messages"], "mistral" in body["model"], "deepseek" in body["model"]
+        # seen: github.com/BerriAI/litellm/pull/34569
+        is_reasoning = re.match(r"gpt-(5\.[6-9]|[6-9])", body["model"]) and body.get("reasoning_effort") != "none"
+        require(not (is_reasoning and body.get("tools")), "Function tools with reasoning_effort are not supported.")
         for index, (message, after) in enumerate(pairwise([*messages, Json(role="")])):
             ids = [call["id"] for call in message.get("tool_calls") or ()]
             require(ids == [m.get("tool_call_id") for m in messages[index + 1 :][: len(ids)]], "A call has no result.")
@@ -21,7 +24,7 @@ class Chat(Provider):
             if is_mistral:  # seen: github.com/datapizza-labs/datapizza-ai/issues/98, avante-corp/avante.nvim#2951
                 require(message["role"] + after["role"] != "tooluser", "Unexpected role 'user' after role 'tool'")
                 require(all(re.fullmatch("[a-zA-Z0-9]{9}", i) for i in ids), "Tool call id must have a length of 9.")
-            is_echoed = not (is_deepseek and ids) or "reasoning_content" in message  # [D]
+            is_echoed = not (is_deepseek and message["role"] == "assistant") or "reasoning_content" in message  # [D]
             require(is_echoed, "The `reasoning_content` in the thinking mode must be passed back to the API.")
         overflow = "This model's maximum context length is {window} tokens. However, you requested {size} tokens."
         if is_mistral:

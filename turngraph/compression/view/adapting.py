@@ -10,7 +10,7 @@ from turngraph.compression.view.markers import defused
 from turngraph.compression.view.repair import joined
 from turngraph.models.media import Media
 from turngraph.models.openai_wire import with_media_after_results
-from turngraph.models.providers.base import Provider
+from turngraph.models.providers.base import PROFILE_FLAGS, Provider
 from turngraph.state.memo import per_message
 from turngraph.state.messages import (
     ORIGIN,
@@ -25,16 +25,19 @@ from turngraph.state.messages import (
     text_of,
     type_of,
 )
+from turngraph.templates import load_text
 
-_PROFILE_FLAGS = {"image": "image_inputs", "audio": "audio_inputs", "video": "video_inputs", "file": "pdf_inputs"}
 _ID_CHARS = 9
+_MEDIA_TEXT = load_text("turngraph.models")
+MEDIA_MARK = "#media"
 
 
 class Past(NamedTuple):
     """What a thread has learnt about sending its messages to this model."""
 
     plain: Collection[str] = ()
-    """The ids of messages that go as text alone, because the provider refused something in them."""
+    """The ids of messages that go as text alone, because the provider refused something in them, and the
+    `block_name` of each image or document that has given way to newer ones."""
     changed_through: str | None = None
     """The last reply that was written before the start of the request last changed."""
     has_one_model: bool = True
@@ -71,16 +74,28 @@ def with_user_inside_results(history: Sequence[AnyMessage]) -> list[AnyMessage]:
 
 def adapted(message: AnyMessage, provider: Provider, past: Past, is_prefix_changed: bool = False) -> Adapted:
     """Remembered, since every step adapts the whole view."""
-    key = (type(provider), provider.origin, (message.id or "") in past.plain, past.has_one_model, is_prefix_changed)
+    is_plain = (message.id or "") in past.plain
+    dropped = _dropped_blocks(message, past)
+    key = (provider.identity, is_plain, dropped, past.has_one_model, is_prefix_changed)
     forms = _forms(message)
     if key not in forms:
         left_out: list[str] = []
         if isinstance(message, AIMessage):
             new = _reply(message, provider, past, is_prefix_changed)
         else:
-            new, left_out = _given(message, provider, (message.id or "") in past.plain)
+            new, left_out = _given(message, provider, is_plain, dropped)
         forms[key] = Adapted(None if new is message else new, left_out)
     return forms[key]
+
+
+def block_name(message: AnyMessage, place: int) -> str:
+    return f"{message.id}{MEDIA_MARK}{place}"
+
+
+def _dropped_blocks(message: AnyMessage, past: Past) -> tuple[int, ...]:
+    if not past.plain or isinstance(message.content, str):
+        return ()
+    return tuple(place for place in range(len(message.content)) if block_name(message, place) in past.plain)
 
 
 @per_message
@@ -127,31 +142,51 @@ def _call_id(given: str, provider: Provider) -> str:
     return given if provider.call_id.fullmatch(given) else content_hash(given)[:_ID_CHARS]
 
 
-def _given(message: AnyMessage, provider: Provider, is_plain: bool) -> tuple[AnyMessage, list[str]]:
+def _given(
+    message: AnyMessage, provider: Provider, is_plain: bool, dropped: Collection[int]
+) -> tuple[AnyMessage, list[str]]:
     """A user's message or a tool's result."""
     changes: dict[str, Any] = {}
     left_out: list[str] = []
     if isinstance(message, ToolMessage) and (new := _call_id(message.tool_call_id, provider)) != message.tool_call_id:
         changes["tool_call_id"] = new
-    if isinstance(message.content, list) and (is_plain or provider.native_blocks is not None):
-        blocks = [_block(block, provider, is_plain, left_out) for block in blocks_of(message.content)]
-        changes |= {"content": blocks} if blocks != message.content else {}
+    if isinstance(message.content, list) and (is_plain or dropped or provider.native_blocks is not None):
+        blocks = []
+        for place, block in enumerate(blocks_of(message.content)):
+            if place in dropped:
+                blocks.append(_note(_MEDIA_TEXT["too_many"].format(what=Media.of(block).description)))
+            else:
+                blocks += _as_taken(block, provider, is_plain, left_out)
+        if blocks != message.content:
+            changes["content"] = blocks
     return message.model_copy(update=changes) if changes else message, left_out
 
 
-def _block(block: dict[str, Any], provider: Provider, is_plain: bool, left_out: list[str]) -> dict[str, Any]:
+def _as_taken(block: dict[str, Any], provider: Provider, is_plain: bool, left_out: list[str]) -> list[dict[str, Any]]:
     if is_text(block):
-        return {"type": "text", "text": block["text"]} if is_plain else block
-    if not is_plain and type_of(block) in (provider.native_blocks or ()):
-        return block
+        return [{"type": "text", "text": block["text"]} if is_plain else block]
+    if not is_plain and (provider.native_blocks is None or type_of(block) in provider.native_blocks):
+        return [block]
     if not is_media(block):
-        return {"type": "text", "text": defused(as_json(block))}
+        return [_note(as_json(block))]
     media = Media.of(block)
-    is_supported = provider.profile.get(_PROFILE_FLAGS.get(media.kind, "")) is not False
-    if media.kind and is_supported and not is_plain and provider.takes_media(media):
-        return provider.media_block(media)
-    left_out.append(media.description)
-    return {"type": "text", "text": defused(TEXT["not_supported"].format(what=media.description))}
+    is_supported = provider.profile.get(PROFILE_FLAGS.get(media.kind, "")) is not False
+    if not media.kind or not is_supported or is_plain or not provider.takes_media(media):
+        left_out.append(media.description)
+        return [_note(TEXT["not_supported"].format(what=media.description))]
+    limit = provider.image_limit
+    if not media.is_over(limit):
+        return [provider.media_block(media)]
+    if scaled := media.scaled_to(limit):
+        before, after = (f"{width}x{height}" for width, height in (scaled.before, scaled.after))
+        return [_note(_MEDIA_TEXT["scaled"].format(before=before, after=after)), provider.media_block(scaled.media)]
+    left_out.append(f"{media.description}, which is over its size limit")
+    megabytes = limit.encoded_bytes / 1_000_000
+    return [_note(_MEDIA_TEXT["too_large"].format(megabytes=megabytes, pixels=limit.side, what=media.description))]
+
+
+def _note(text: str) -> dict[str, Any]:
+    return {"type": "text", "text": defused(text)}
 
 
 def _block_first(history: list[AnyMessage]) -> list[AnyMessage]:

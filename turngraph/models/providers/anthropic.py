@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from langchain_core.messages import AIMessage, AnyMessage
 
-from turngraph.models.media import Media
+from turngraph.models.media import CLAUDE_IMAGE_LIMIT, Media
 from turngraph.models.providers.base import Ending, Provider
 from turngraph.state.messages import block_types
 
@@ -14,15 +14,11 @@ class Anthropic(Provider):
     protocol = "anthropic"
     authors: ClassVar[tuple[str, ...]] = ("anthropic",)
     takes_user_after_results = True
+    refuses_long_requests = True
     binds_reasoning_to_prefix = True
     native_blocks = frozenset({"document", "search_result", "tool_reference", "tool_result", "container_upload"})
-    endings: ClassVar[Mapping[str, Ending]] = {
-        "max_tokens": "cut",
-        "model_context_window_exceeded": "cut",
-        "refusal": "refused",
-        "pause_turn": "paused",
-        "compaction": "paused",
-    }
+    endings: ClassVar[Mapping[str, Ending]] = {**Provider.endings, "pause_turn": "paused", "compaction": "paused"}
+    image_limit = CLAUDE_IMAGE_LIMIT
 
     @property
     def has_default_cap(self) -> bool:

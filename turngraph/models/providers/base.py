@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal
@@ -14,17 +14,30 @@ from langchain_core.runnables import RunnableConfig
 
 from turngraph.models.cache_keys import key_of, key_of_client
 from turngraph.models.cache_marks import MAX_MARKS, with_cache_marks
-from turngraph.models.media import Media
+from turngraph.models.media import ImageLimit, Media
 from turngraph.models.usage import Usage
 from turngraph.models.usage import usage_in as usage_in
 from turngraph.models.windows import DEFAULT_WINDOW
 
-Ending = Literal["complete", "cut", "refused", "paused"]
+Ending = Literal["complete", "cut", "refused", "paused", "failed"]
 Ttl = Literal["5m", "1h"]
 
 CAP_FIELDS = ("max_tokens", "max_output_tokens", "max_completion_tokens", "num_predict", "max_new_tokens")
+PROFILE_FLAGS = {"image": "image_inputs", "audio": "audio_inputs", "video": "video_inputs", "file": "pdf_inputs"}
 TTL_SECONDS = {"5m": 300, "1h": 3600}
 _REMEMBERED_CLIENTS = 64
+_REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+_GOOD_REASON = re.compile(
+    r"(stop|stop_sequence|end_turn|eos|eos_token|completed?|tool_use|tool_calls?|function_call)+", re.IGNORECASE
+)
+"""A reason may be repeated, since LangChain joins those of a stream's chunks and some gateways send two."""
+
+
+def stop_reason(reply: AIMessage) -> str:
+    """The provider's own word. It is empty for a client that gives none."""
+    metadata = reply.response_metadata
+    reasons = [(metadata.get("incomplete_details") or {}).get("reason"), *map(metadata.get, _REASON_KEYS)]
+    return str(next(filter(None, reasons), ""))
 
 
 def name_of(model: BaseChatModel) -> str:
@@ -48,13 +61,21 @@ class Provider:
     """The `model_provider` that this client puts on its replies."""
     takes_user_after_results: ClassVar[bool] = False
     """If not, steering goes inside the last result. Many chat templates refuse a user message there."""
+    refuses_long_requests: ClassVar[bool] = False
+    """Whether the API is known to refuse a request that is too long, where a local server may cut it silently."""
     takes_free_form_objects: ClassVar[bool] = True
     binds_reasoning_to_prefix: ClassVar[bool] = False
     """If so, a change to anything before a reply makes that reply's reasoning invalid."""
     native_blocks: ClassVar[frozenset[str] | None] = None
     """The types of content block that pass as they are, besides text and media. None lets every block pass."""
     call_id: ClassVar[re.Pattern[str]] = re.compile(".+", re.DOTALL)
-    endings: ClassVar[Mapping[str, Ending]] = {"length": "cut", "max_tokens": "cut", "content_filter": "refused"}
+    endings: ClassVar[Mapping[str, Ending]] = {
+        **dict.fromkeys(["length", "max_tokens", "max_output_tokens", "model_length"], "cut"),
+        "model_context_window_exceeded": "cut",
+        **dict.fromkeys(["content_filter", "refusal"], "refused"),
+    }
+    """The stop reasons of a reply that is unfinished, but is no failure of the provider's."""
+    image_limit: ClassVar[ImageLimit] = ImageLimit(encoded_bytes=20_000_000, side=30_000)
     default_window: ClassVar[int] = DEFAULT_WINDOW
 
     @cached_property
@@ -69,6 +90,11 @@ class Provider:
     @cached_property
     def profile(self) -> Mapping[str, Any]:
         return getattr(self.client, "profile", None) or {}
+
+    @cached_property
+    def identity(self) -> Hashable:
+        """Providers with the same identity take a message in the same form."""
+        return type(self).__name__, self.origin, *map(self.profile.get, PROFILE_FLAGS.values())
 
     def setting(self, name: str) -> Any:
         """An option of the request, wherever the caller has put it."""
@@ -176,7 +202,9 @@ class Provider:
     def cache_seconds(self, ttl: Ttl) -> float:
         """How long a prefix stays cached after it was last used."""
         automatic = self.setting("cache_control")
-        return TTL_SECONDS.get(automatic.get("ttl", "5m"), 300) if isinstance(automatic, dict) else TTL_SECONDS[ttl]
+        if isinstance(automatic, dict):
+            return TTL_SECONDS.get(automatic.get("ttl", "5m"), TTL_SECONDS["5m"])
+        return TTL_SECONDS[ttl]
 
     # The reply
 
@@ -184,11 +212,14 @@ class Provider:
         return usage_in(reply)
 
     def ending(self, reply: AIMessage) -> Ending:
-        metadata = reply.response_metadata
-        reasons = [metadata.get(key) for key in ("finish_reason", "stop_reason", "stopReason", "done_reason")]
-        reasons.append((metadata.get("incomplete_details") or {}).get("reason"))
-        known = (self.endings.get(str(reason).lower()) for reason in reasons)
-        return next(filter(None, known), "complete")
+        """Only a reason that is known to be good makes a reply complete."""
+        reason = stop_reason(reply).lower()
+        is_blocked = (reply.response_metadata.get("prompt_feedback") or {}).get("block_reason")
+        if is_blocked or reply.response_metadata.get("normalized_finish_reason") == "refusal":
+            return "refused"
+        if not reason or _GOOD_REASON.fullmatch(reason):
+            return "complete"
+        return next((ending for word, ending in self.endings.items() if not reason.replace(word, "")), "failed")
 
     @property
     def edits_context(self) -> bool:

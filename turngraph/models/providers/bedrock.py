@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from langchain_core.messages import AnyMessage
 
-from turngraph.models.media import Media
+from turngraph.models.media import CLAUDE_IMAGE_LIMIT, Media
 from turngraph.models.providers.base import Ending, Provider, Ttl
 
 
@@ -14,17 +14,16 @@ class Bedrock(Provider):
     protocol = "bedrock"
     authors = ("bedrock_converse", "bedrock")
     takes_user_after_results = True
+    refuses_long_requests = True
     binds_reasoning_to_prefix = True
     native_blocks = frozenset({"json", "guard_content", "search_result"})
     call_id = re.compile(r"[A-Za-z0-9_-]{1,64}")
     endings: ClassVar[Mapping[str, Ending]] = {
-        "max_tokens": "cut",
-        "model_context_window_exceeded": "cut",
-        "malformed_tool_use": "cut",
-        "refusal": "refused",
+        **Provider.endings,
         "guardrail_intervened": "refused",
         "content_filtered": "refused",
     }
+    image_limit = CLAUDE_IMAGE_LIMIT
 
     @property
     def thinking_budget(self) -> int:
@@ -41,9 +40,9 @@ class Bedrock(Provider):
         self, messages: Sequence[AnyMessage], tools: Sequence[Any], ttl: Ttl
     ) -> tuple[list[AnyMessage], dict[str, Any]]:
         """With this option, the client puts a `cachePoint` after the tools, the prompt and the last messages."""
-        return list(messages), {} if "cache_control" in self.options else {
-            "cache_control": {"type": "ephemeral", "ttl": ttl}
-        }
+        if "cache_control" in self.options:
+            return list(messages), {}
+        return list(messages), {"cache_control": {"type": "ephemeral", "ttl": ttl}}
 
     def takes_media(self, media: Media) -> bool:
         return media.is_inline and (media.is_web_image or media.kind in ("file", "video"))

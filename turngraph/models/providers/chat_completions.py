@@ -1,7 +1,6 @@
 """OpenAI's chat completions API, which many servers speak, each with rules of its own for some families of model."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar
 from urllib.parse import urlsplit
@@ -9,15 +8,21 @@ from urllib.parse import urlsplit
 import openai
 from langchain_core.messages import AIMessage, AnyMessage
 
-from turngraph.models.media import Media
+from turngraph.models.media import CLAUDE_IMAGE_LIMIT, Media
 from turngraph.models.openai_chat import OpenAIChat, listed_window
 from turngraph.models.openai_wire import CALL_EXTRAS
-from turngraph.models.providers.base import Ending, Provider, Ttl
+from turngraph.models.providers.base import Provider, Ttl
 from turngraph.models.usage import Usage
 from turngraph.models.windows import known_window
 
 _EXTENDED_RETENTION_SECONDS = 24 * 3600
 _DEEPSEEK_CACHE_SECONDS = 3 * 3600
+
+
+def gpt_version(name: str) -> tuple[int, int]:
+    """(5, 6) for `gpt-5.6-terra`, and (0, 0) for a model of another family. Azure's `gpt-35-turbo` is (3, 0)."""
+    found = re.match(r"gpt-(\d)(?:\.(\d+))?", name.lower())
+    return (int(found[1]), int(found[2] or 0)) if found else (0, 0)
 
 
 class ChatCompletions(Provider):
@@ -26,7 +31,6 @@ class ChatCompletions(Provider):
     protocol = "chat"
     authors: ClassVar[tuple[str, ...]] = ("openai", "deepseek", "xai", "groq", "openrouter")
     native_blocks: ClassVar[frozenset[str] | None] = frozenset()
-    endings: ClassVar[Mapping[str, Ending]] = {**Provider.endings, "model_length": "cut"}
 
     @property
     def host(self) -> str:
@@ -69,6 +73,7 @@ class LenientChat(ChatCompletions):
 
 
 class OpenAI(LenientChat):
+    refuses_long_requests = True
     call_id = re.compile(".{1,40}", re.DOTALL)
 
     @property
@@ -76,25 +81,36 @@ class OpenAI(LenientChat):
         return True
 
     def cache_seconds(self, ttl: Ttl) -> float:
-        is_extended = self.setting("prompt_cache_retention") == "24h"
-        return _EXTENDED_RETENTION_SECONDS if is_extended else super().cache_seconds(ttl)
+        """OpenAI keeps the prefixes of gpt-4.1 and later models for up to a day, unless it is told not to."""
+        retention = self.setting("prompt_cache_retention")
+        is_extended_by_default = retention is None and gpt_version(self.name.rpartition("/")[2]) >= (4, 1)
+        if retention == "24h" or is_extended_by_default:
+            return _EXTENDED_RETENTION_SECONDS
+        return super().cache_seconds(ttl)
 
 
 class ClaudeOverChat(LenientChat):
+    refuses_long_requests = True
     binds_reasoning_to_prefix = True
     call_id = re.compile(r"[A-Za-z0-9_-]+")
+    image_limit = CLAUDE_IMAGE_LIMIT
 
 
 class DeepSeek(LenientChat):
+    """In thinking mode, every assistant message needs `reasoning_content`, even one that we made up."""
+
+    def own_reply(self, reply: AIMessage, is_prefix_changed: bool) -> AIMessage:
+        return reply.model_copy(update={"additional_kwargs": {"reasoning_content": "", **reply.additional_kwargs}})
+
     def foreign_reply(self, reply: AIMessage) -> AIMessage:
-        """In thinking mode, a message with calls is refused unless it has this field."""
-        return reply.model_copy(update={"additional_kwargs": {"reasoning_content": ""}}) if reply.tool_calls else reply
+        return self.own_reply(reply, is_prefix_changed=False)
 
     def cache_seconds(self, ttl: Ttl) -> float:
         return _DEEPSEEK_CACHE_SECONDS
 
 
 class GeminiOverChat(LenientChat):
+    refuses_long_requests = True
     takes_free_form_objects = False
 
     def foreign_reply(self, reply: AIMessage) -> AIMessage:

@@ -14,7 +14,7 @@ from turngraph.models.providers.bedrock import Bedrock
 from turngraph.models.providers.gemini import Gemini
 from turngraph.models.providers.mistral import Mistral
 from turngraph.models.providers.ollama import Ollama
-from turngraph.models.providers.responses import Responses
+from turngraph.models.providers.responses import Responses, needs_responses
 
 OPENAI_MODELS = re.compile(r"(?:^|/)(?:gpt-(?!oss)|chatgpt|codex|o\d(?:-|$))")
 _BY_CLIENT: dict[str, type[Provider]] = {
@@ -36,6 +36,7 @@ _BY_MODEL: tuple[tuple[re.Pattern[str], type[Provider]], ...] = (
     (OPENAI_MODELS, chat.OpenAI),
     (re.compile("gpt-oss|grok|qwen|kimi|glm|minimax|llama"), chat.LenientChat),
 )
+_PREFERS_RESPONSES = re.compile(r"^gpt-(?:6|5\.6-sol)|codex")
 _ONLY_IN_RESPONSES = ("reasoning", "include", "truncation", "context_management", "use_previous_response_id")
 
 
@@ -45,7 +46,7 @@ def rules_for(client: BaseChatModel, options: Mapping[str, Any], tools: Sequence
         return known
     if _CHAT_CLIENTS.isdisjoint(classes):
         return Provider
-    if not isinstance(client, OpenAIChat) and _uses_responses(Provider(client, options), tools):
+    if _uses_responses(Provider(client, options), tools):
         return Responses
     name = str(options.get("model") or name_of(client)).lower()
     return next((rules for pattern, rules in _BY_MODEL if pattern.search(name)), chat.ChatCompletions)
@@ -53,8 +54,10 @@ def rules_for(client: BaseChatModel, options: Mapping[str, Any], tools: Sequence
 
 def _uses_responses(model: Provider, tools: Sequence[Any]) -> bool:
     """Unless it is told, `ChatOpenAI` turns to Responses when a request needs something that only it has."""
+    if isinstance(model.client, OpenAIChat):
+        return needs_responses(model)
     if isinstance(chosen := getattr(model.client, "use_responses_api", False), bool):
         return chosen
     has_hosted_tool = any(isinstance(tool, dict) and tool.get("type", "function") != "function" for tool in tools)
     is_needed = any(map(model.setting, _ONLY_IN_RESPONSES)) or model.setting("output_version") == "responses/v1"
-    return has_hosted_tool or is_needed or bool(re.search(r"^gpt-.*-pro|codex", model.name))
+    return has_hosted_tool or is_needed or needs_responses(model) or bool(_PREFERS_RESPONSES.search(model.name))

@@ -15,13 +15,10 @@ class Gemini(Provider):
     protocol = "gemini"
     authors = ("google_genai", "google_vertexai")
     takes_user_after_results = True
+    refuses_long_requests = True
     takes_free_form_objects = False  # It fills an object that declares no properties with `{}`.
     native_blocks = frozenset({"media"})
-    endings: ClassVar[Mapping[str, Ending]] = {
-        "max_tokens": "cut",
-        "malformed_function_call": "cut",
-        **dict.fromkeys(_BLOCKED, "refused"),
-    }
+    endings: ClassVar[Mapping[str, Ending]] = {**Provider.endings, **dict.fromkeys(_BLOCKED, "refused")}
 
     @property
     def thinking_budget(self) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.messages import AnyMessage
 
-from turngraph.models.media import Media
+from turngraph.models.media import ImageLimit, Media
 from turngraph.models.providers.chat_completions import ChatCompletions
 
 
@@ -14,6 +14,7 @@ class Mistral(ChatCompletions):
 
     authors = ("mistralai", "openai")
     call_id = re.compile(r"[A-Za-z0-9]{9}")
+    image_limit = ImageLimit(encoded_bytes=10_000_000, side=10_000)
 
     @property
     def takes_cache_key(self) -> bool:

@@ -1,17 +1,28 @@
 """OpenAI's Responses API."""
 
 import re
-from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any
 
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AnyMessage
 
 from turngraph.models.media import Media
-from turngraph.models.providers.base import Ending
-from turngraph.models.providers.chat_completions import OpenAI
+from turngraph.models.openai_chat import STATELESS_RESPONSES, OpenAIChat
+from turngraph.models.providers.base import Provider
+from turngraph.models.providers.chat_completions import OpenAI, gpt_version
 from turngraph.state.messages import block_types, type_of
 
 _RUN_BY_OPENAI = {"web_search_call", "file_search_call", "code_interpreter_call", "mcp_call", "server_tool_call"}
+
+
+def needs_responses(model: Provider) -> bool:
+    """From gpt-5.4 on, chat completions take tools only with reasoning off. From gpt-5.6 on, it is on by default."""
+    if re.search(r"^gpt-.*(?:-pro|codex)|^codex", model.name):
+        return True
+    effort = model.setting("reasoning_effort")
+    if effort is None:
+        return gpt_version(model.name) >= (5, 6)
+    return effort != "none" and gpt_version(model.name) >= (5, 4)
 
 
 class Responses(OpenAI):
@@ -21,7 +32,19 @@ class Responses(OpenAI):
         {"input_text", "input_image", "input_file", "mcp_approval_response", "computer_call_output"}
         | {"custom_tool_call_output", "apply_patch_call_output", "tool_search_output", "non_standard"}
     )
-    endings: ClassVar[Mapping[str, Ending]] = {"max_output_tokens": "cut", "content_filter": "refused"}
+
+    def configured(self, cap: int | None, window: int, is_quiet: bool) -> tuple[BaseChatModel, dict[str, Any]]:
+        client, options = super().configured(cap, window, is_quiet)
+        return (client.over_responses() if isinstance(client, OpenAIChat) else client), options
+
+    def client_changes(self, window: int) -> dict[str, Any]:
+        """Where we choose this API, OpenAI stores no more of the conversation than it would with chat completions."""
+        if getattr(self.client, "use_responses_api", True) or not needs_responses(self):
+            return {}
+        if self.setting("store") is not None or self.minds_the_prefix:
+            return {"use_responses_api": True}
+        include = sorted({*(self.setting("include") or ()), *STATELESS_RESPONSES["include"]})
+        return {**STATELESS_RESPONSES, "include": include}
 
     def takes_media(self, media: Media) -> bool:
         return media.is_web_image or media.is_pdf or media.is_uploaded
