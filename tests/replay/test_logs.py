@@ -138,7 +138,7 @@ def test_a_last_line_that_is_still_being_written_is_left_out_wherever_it_stops(p
 @pytest.mark.parametrize(
     ("text", "line"),
     [
-        (lines(CHAT) + '{"role" "user"', 8),
+        (lines(CHAT) + '{"role" "user"}\n', 8),
         (lines(CHAT) + '{"role": "us\n' + lines(CHAT), 8),
         (json.dumps(CHAT)[:-9], 1),
     ],

@@ -91,11 +91,14 @@ def test_untidy_recordings_play_to_the_end():
         ),
         (
             '[\n{"role": "user", "content": "a"},\n{"role": "wizard", "content": "b"}\n]',
-            'line 3: the role .* not "wizard"',
+            'message 2: the role .* not "wizard"',
         ),
-        ('{"x": 1,\n"messages": [\n{"role": "tool", "content": "b"}]}', "line 3: the tool result has no tool_call_id"),
+        (
+            '{"x": 1,\n"messages": [\n{"role": "tool", "content": "b"}]}',
+            "message 1: the tool result has no tool_call_id",
+        ),
         ('{"messages": []}\n{"messages": []}', "line 2: .*second conversation"),
-        ("[\n42]", "line 2: expected a message object"),
+        ("[\n42]", "message 1: expected a message object"),
         ("[" * 100_000, "nested more than 100 deep"),
         ("", "no assistant message"),
     ],

@@ -1,5 +1,7 @@
 """The report's page, in a real browser."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -63,7 +65,7 @@ def test_the_cache_ends_before_what_is_new_and_a_compaction_shows_what_it_did(re
     compaction = report.compactions[0]
     page.keyboard.press("Shift+ArrowRight")
     expect(page.locator("#facts")).to_contain_text(f"{compaction.tokens_before:,} → {compaction.tokens_after:,}")
-    expect(page.locator("#facts")).to_contain_text("First difference: result fetch, line 1")
+    expect(page.locator("#facts")).to_contain_text(re.compile(r"First difference: result fetch \(\w+\), line 1,"))
     shortened = page.locator(".list", has_text="Shortened").locator("details")
     expect(shortened).to_have_count(len(compaction.shortened))
     shortened.first.click()

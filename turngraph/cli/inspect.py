@@ -10,8 +10,6 @@ from typing import Any
 
 import click
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.graph import START, StateGraph
 from langgraph.runtime import Runtime
 from rich.console import Console
 
@@ -23,23 +21,21 @@ from turngraph.core.opening import prompt_builder
 from turngraph.errors import InputError, SettingsError
 from turngraph.graph.agent import ContextAgent
 from turngraph.graph.create import create_context_agent
-from turngraph.graph.embedding import add_context_agent, private_key
 from turngraph.models.tokens import count_text
 from turngraph.models.windows import known_window
 from turngraph.printable import printable
 from turngraph.report.data import context_report, notice_text
+from turngraph.report.reader import UNNAMED, reader_of
+from turngraph.report.records import Text
 from turngraph.report.table import table
-from turngraph.report.viewer import Text
-from turngraph.runtime.channels import TurnInput
 from turngraph.runtime.models import provider_of
 from turngraph.runtime.task import RunScope, Task
 from turngraph.state.messages import text_of
 from turngraph.textfiles import read_bytes, write_atomically
-from turngraph.threads.find import Graph
+from turngraph.threads.find import Graph, saver_of
 from turngraph.threads.manage import delete_thread
 from turngraph.tools.toolbox import BuiltinName
 
-_UNNAMED = "(no model named)"
 _OPENING_CHARS = 50
 
 
@@ -48,7 +44,7 @@ def show_prompt(tools: str | None, **options: Any) -> None:
     tool_names = builtin_tools(tools, settings)
     manual = manual_access(tool_names, settings)
     agent = create_context_agent(
-        settings.model or _UNNAMED, manual.tools, guidance=manual.guidance, builtin_tools=tool_names, settings=settings
+        settings.model or UNNAMED, manual.tools, guidance=manual.guidance, builtin_tools=tool_names, settings=settings
     )
     try:
         window = settings.context_window or (settings.model and provider_of(agent.setup.model, {}, {}).window()) or None
@@ -82,7 +78,7 @@ def _saved(
         known = saver.thread_ids()
         if missing := [thread for thread in wanted if thread not in known]:
             raise InputError(f"there is no thread {missing[0]!r} in {saver.database.path}; see turngraph threads")
-        yield create_context_agent(_UNNAMED, builtin_tools=tools, settings=settings, checkpointer=saver), known
+        yield create_context_agent(UNNAMED, builtin_tools=tools, settings=settings, checkpointer=saver), known
 
 
 def _config(thread: str) -> RunnableConfig:
@@ -96,7 +92,7 @@ def manage_threads(delete: Sequence[str], database: Path | None) -> None:
             delete_thread(agent, _config(thread))
             click.echo(printable(f"Deleted {thread}."))
         if not delete:
-            columns = ("thread", "last used", ">messages", "first request")
+            columns = ("thread", "last used", ">messages", "first message")
             Console().print(
                 table("Threads", columns, [_row(agent, thread) for thread in known]) if known else "No threads."
             )
@@ -113,7 +109,7 @@ def _row(agent: ContextAgent, thread: str) -> tuple[str, str, int, str]:
 def saved_thread(thread: str, database: Path | None) -> Iterator[tuple[Graph, RunnableConfig]]:
     """A graph that can read a saved thread, whichever program wrote it."""
     with _saved(database, [thread]) as (agent, _):
-        yield _parent_in(agent, _config(thread)) or agent, _config(thread)
+        yield reader_of(saver_of(agent, _config(thread)), _config(thread), agent.setup.settings), _config(thread)
 
 
 def write_report(
@@ -123,21 +119,6 @@ def write_report(
         report = context_report(graph, config, name)
     Console().print(report)
     write_page(output or default_page(re.sub(r"[^\w-]", "_", thread)[:100]), report.to_html(text))
-
-
-def _parent_in(agent: ContextAgent, config: RunnableConfig) -> Graph | None:
-    """For a thread that a larger graph wrote: a graph with just enough of its state to read its agents."""
-    saver = agent.checkpointer
-    saved = saver.get(config) if isinstance(saver, BaseCheckpointSaver) else None
-    prefix = private_key("")
-    names = [key.removeprefix(prefix) for key in (saved["channel_versions"] if saved else ()) if key.startswith(prefix)]
-    if not names:
-        return None
-    builder: StateGraph[Any] = StateGraph(TurnInput)
-    for name in names:
-        add_context_agent(builder, name, _UNNAMED, settings=agent.setup.settings)
-        builder.add_edge(START, name)
-    return builder.compile(saver)
 
 
 def default_page(stem: str) -> Path:

@@ -17,12 +17,11 @@ from turngraph.cli.inspect import default_page, saved_thread, write_page
 from turngraph.cli.setup import assigned_values, settings_from
 from turngraph.compression.engine import ContextEngine
 from turngraph.errors import InputError, SettingsError
-from turngraph.replay.compare import compare_policies
+from turngraph.replay.compare import compare_policies, progress_bar
 from turngraph.replay.logs import Source
 from turngraph.replay.player import replay_conversation
 from turngraph.replay.policy import UNCHANGED
-from turngraph.replay.progress import progress_bar
-from turngraph.report.viewer import Text
+from turngraph.report.records import Text
 
 _COMPARISON_PAGE = "policies"
 
@@ -55,7 +54,7 @@ def run_replay(
             page = replay.to_html(text=text)
         else:
             shown = compare_policies(logs, chosen, settings, summary_model=model)
-            page = shown.to_html()
+            page = shown.to_html(text=text)
     if as_json:
         click.echo(json.dumps(shown.rows(), indent=1))
     else:

@@ -1,10 +1,8 @@
 """`turngraph show`: the request of one step, or how it differs from the one before, as text or as JSON."""
 
-import difflib
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +11,16 @@ import click
 from turngraph.cli.inspect import saved_thread
 from turngraph.errors import InputError
 from turngraph.printable import printable
-from turngraph.report.changes import Changes, Difference, cached_pieces, changes_between, excerpt
-from turngraph.report.data import ContextReport, Step, context_report
+from turngraph.report.changes import Changes, Difference, cached_pieces, changes_between, signed_lines
+from turngraph.report.data import ContextReport, context_report
 from turngraph.report.pieces import Piece, Splitter
-from turngraph.report.wording import counted, money
+from turngraph.report.records import Step
+from turngraph.report.wording import counted, step_cost, why_compacted
 from turngraph.state.messages import as_json
 from turngraph.threads.requests import Request, request_at
-from turngraph.threads.unlogged import OTHER_TOOLS
 
-_KIND_NAMES = {"tools": "tool", "system": "system prompt"}
 _DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}
-_DIFF_HEADER_LINES = 2
+_CONTEXT_LINES = 2
 _NEVER_SENT = {"artifact", "usage_metadata"}
 
 
@@ -60,18 +57,16 @@ def _read(thread: str, number: int | None, name: str | None, database: Path | No
         request = request_at(graph, config, -1 if number is None else number, name)
         earlier = request_at(graph, config, request.step - 1, name) if request.step > 1 else None
     earlier = earlier if earlier and earlier.messages else None
-    if earlier and earlier.note.endswith(OTHER_TOOLS):  # Its tools are not known, so no change of them is shown.
-        earlier = replace(earlier, tools=request.tools)
-    steps, splitter = {step.number: step for step in reversed(report.steps)}, Splitter()
-    pieces, before = splitter.pieces(request), splitter.pieces(earlier) if earlier else []
-    changes, step, last = changes_between(before, pieces), steps.get(request.step), steps.get(request.step - 1)
+    steps = {step.number: step for step in reversed(report.steps)}
+    splitter = Splitter()
+    pieces = splitter.pieces(request)
+    before = splitter.pieces(earlier) if earlier else []
+    changes = changes_between(before, pieces)
+    step = steps.get(request.step)
+    last = steps.get(request.step - 1)
     repeated = (len(before), last.prompt_tokens) if last and before and not changes.first_difference else None
     cached = cached_pieces(pieces, step.prompt_tokens, step.cached_tokens, repeated) if step else 0
     return _Shown(report, request, step, pieces, earlier, changes, cached)
-
-
-def _name(piece: Piece) -> str:
-    return f"{_KIND_NAMES.get(piece.kind, piece.kind)} {piece.label}".strip()
 
 
 def _styled(text: str, **style: Any) -> str:
@@ -79,13 +74,14 @@ def _styled(text: str, **style: Any) -> str:
 
 
 def _heading(shown: _Shown) -> Iterator[str]:
-    request, step = shown.request, shown.step
+    request = shown.request
+    step = shown.step
     yield _styled(f"Step {request.step:,} of {shown.report.steps[-1].number:,} · {request.model}", bold=True)
     if step:
         written = f", {step.written_tokens:,} written to the cache" if step.written_tokens else ""
         yield (
             f"{step.prompt_tokens:,} prompt tokens ({step.cached_tokens:,} cached{written}), "
-            f"{step.output_tokens:,} output, {money(step.dollars)}"
+            f"{step.output_tokens:,} output, {step_cost(step)}"
         )
     if request.options:
         yield printable(f"Options: {as_json(request.options)}")
@@ -94,7 +90,9 @@ def _heading(shown: _Shown) -> Iterator[str]:
     for compaction in shown.report.compactions:
         if compaction.after_step == request.step - 1:
             sizes = f"{compaction.tokens_before:,} → {compaction.tokens_after:,} tokens"
-            yield printable(f"Compaction before it ({compaction.trigger}): {sizes}. {compaction.note}".strip())
+            yield printable(
+                f"Compaction before it: {sizes}. {why_compacted(compaction.trigger)} {compaction.note}".strip()
+            )
     if step and step.miss:
         yield _styled(f"Cache miss: {step.miss}", fg="yellow")
     if difference := shown.changes.first_difference:
@@ -108,23 +106,17 @@ def _heading(shown: _Shown) -> Iterator[str]:
 
 
 def _first_difference(difference: Difference, shown: _Shown) -> Iterator[str]:
-    position, before, after = difference
-    near = excerpt(before.text, after.text if after else "")
-    if after is None:
-        place = f"{_name(before)} is gone from the end"
-    elif _name(before) == _name(after):
-        place = f"{_name(after)}, line {near.line:,}, column {near.column:,}"
-    else:
-        place = f"{_name(after)} stands where {_name(before)} stood"
+    position = difference.position
+    near = difference.excerpt()
     tokens = counted(sum(piece.tokens for piece in shown.pieces[:position]), "token")
-    yield printable(f"First difference from step {shown.request.step - 1:,}, after {tokens}: [{position + 1}] {place}")
+    since = f"step {shown.request.step - 1:,}"
+    yield printable(f"First difference from {since}, after {tokens}: [{position + 1}] {near.place}")
     for sign, text in (("-", near.before), ("+", near.after)):
-        shared, rest = (printable(part).replace("\n", "\\n") for part in (near.shared, text))
-        yield f"  {sign} {shared}{click.style(rest, fg=_DIFF_COLORS[sign])}"
+        yield f"  {sign} {near.shared}{click.style(text, fg=_DIFF_COLORS[sign])}"
 
 
 def _title(piece: Piece, lead: str, size: str = "") -> str:
-    return _styled(f"\n── {lead} {_name(piece)} · {size}{counted(piece.tokens, 'token')}", bold=True)
+    return _styled(f"\n── {lead} {piece.name} · {size}{counted(piece.tokens, 'token')}", bold=True)
 
 
 def _whole(shown: _Shown) -> Iterator[str]:
@@ -144,22 +136,32 @@ def _changes(shown: _Shown) -> Iterator[str]:
     for piece in removed:
         yield _title(piece, "removed:")
         yield from _signed("-", piece.text.splitlines())
-    for before, after in rewritten:
+    for before, after in rewritten.values():
         yield _title(after, "rewritten:", f"{before.tokens:,} → ")
-        lines = difflib.unified_diff(before.text.splitlines(), after.text.splitlines(), n=2, lineterm="")
-        yield from _signed("", list(islice(lines, _DIFF_HEADER_LINES, None)))
-    for piece in added:
+        yield from _signed("", _near_changes(list(signed_lines(before.text.splitlines(), after.text.splitlines()))))
+    for piece in added.values():
         yield _title(piece, "added:")
         yield from _signed("+", piece.text.splitlines())
 
 
-def _signed(sign: str, lines: Sequence[str]) -> Iterator[str]:
+def _near_changes(lines: Sequence[str]) -> Iterator[str]:
+    """Each run of unchanged lines that is far from any change becomes one mark."""
+    was_shown = True
+    for index, line in enumerate(lines):
+        is_shown = any(near[0] != " " for near in lines[max(index - _CONTEXT_LINES, 0) : index + _CONTEXT_LINES + 1])
+        if is_shown or was_shown:
+            yield line if is_shown else "@@"
+        was_shown = is_shown
+
+
+def _signed(sign: str, lines: Iterable[str]) -> Iterator[str]:
     for line in lines:
         yield _styled(sign + line, fg=_DIFF_COLORS.get((sign + line)[:1]))
 
 
 def _json_of(shown: _Shown, only_changes: bool) -> dict[str, Any]:
-    request, (difference, removed, rewritten, added) = shown.request, shown.changes
+    request = shown.request
+    difference, removed, rewritten, added = shown.changes
     described: dict[str, Any] = {
         "thread": shown.report.thread_id,
         "step": request.step,
@@ -175,8 +177,10 @@ def _json_of(shown: _Shown, only_changes: bool) -> dict[str, Any]:
     if only_changes:
         return described | {
             "removed": list(map(_piece_json, removed)),
-            "rewritten": [{"before": _piece_json(before), "after": _piece_json(after)} for before, after in rewritten],
-            "added": list(map(_piece_json, added)),
+            "rewritten": [
+                {"before": _piece_json(before), "after": _piece_json(after)} for before, after in rewritten.values()
+            ],
+            "added": list(map(_piece_json, added.values())),
         }
     messages = [message.model_dump(exclude=_NEVER_SENT) for message in request.messages]
     return described | {"tools": request.tools, "messages": messages}
@@ -188,5 +192,4 @@ def _piece_json(piece: Piece) -> dict[str, Any]:
 
 def _difference_json(difference: Difference) -> dict[str, Any]:
     position, before, after = difference
-    near = excerpt(before.text, after.text if after else "")
-    return {"part": position + 1, "was": _name(before), "now": after and _name(after), **near._asdict()}
+    return {"part": position + 1, "was": before.name, "now": after and after.name, **difference.excerpt()._asdict()}

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 _KINDS_NAMED = 12
@@ -12,7 +12,7 @@ Json = dict[str, Any]
 
 class Entry(NamedTuple):
     place: int
-    """Where it starts in the file's text, or its number in a list. An error names it."""
+    """Its line in the file, or its number in a list. An error names it."""
     value: Json
 
 
@@ -41,7 +41,9 @@ def object_in(value: Json, key: str) -> Json:
 def list_in(value: Json, key: str) -> list[Any]:
     """Logs write one item, or none, without the list around it."""
     found = value.get(key)
-    return found if isinstance(found, list) else [] if found is None else [found]
+    if found is None:
+        return []
+    return found if isinstance(found, list) else [found]
 
 
 def objects_in(value: Json, key: str) -> list[Json]:
@@ -55,3 +57,32 @@ def word_in(value: Json, key: str) -> str:
 
 def has_key(entries: Iterable[Entry], *keys: str) -> bool:
     return any(key in entry.value for entry in entries for key in keys)
+
+
+def live_branch(
+    entries: Sequence[Entry], id_key: str, parent_of: Callable[[Json], str | None], is_message: Callable[[Json], bool]
+) -> list[int]:
+    """In a log that is a tree, the indexes of the entries that lead to its last one. `parent_of` gives None for a root.
+
+    Real logs name parents that they do not hold, and a few name them in a circle. The branch then goes on from the
+    message that was written before it, since stopping there would lose the conversation's start.
+    """
+    if not any(parent_of(entry.value) for entry in entries):
+        return list(range(len(entries)))
+    index_of = {word_in(entry.value, id_key): index for index, entry in enumerate(entries)}
+    index_of.pop("", None)
+    branch: dict[int, None] = {}
+    earliest = len(entries)
+    parent = ""
+    while True:
+        index = index_of.get(parent)
+        if index is None or index in branch:
+            index = next((i for i in range(earliest - 1, -1, -1) if is_message(entries[i].value)), None)
+        if index is None:
+            break
+        branch[index] = None
+        earliest = min(earliest, index)
+        if (named := parent_of(entries[index].value)) is None:
+            break
+        parent = named
+    return list(reversed(branch))

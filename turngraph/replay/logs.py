@@ -1,6 +1,7 @@
 """What a caller may hand over as a log, and the form in which it is played any number of times."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -9,24 +10,29 @@ from typing import Any, TypeGuard
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
 from langgraph.pregel.remote import RemoteGraph
 
+from turngraph.compression.redaction import Redactor, redact_secrets
 from turngraph.core.setup import Setup
 from turngraph.errors import InputError
-from turngraph.replay.own_thread import read_thread
-from turngraph.replay.reading import read_recording, recording_of
-from turngraph.replay.scoring import Needs, needs_of
+from turngraph.replay.reading import NothingToReplayError, read_recording, recording_of
+from turngraph.replay.scoring import Finder, Needs, needs_of, readable
 from turngraph.replay.script import Script, script_of
+from turngraph.replay.threads import read_thread
+from turngraph.report.reader import reader_of
+from turngraph.settings import Settings
 from turngraph.threads.find import AnyGraph, thread_id_of
 
-Thread = tuple[AnyGraph, RunnableConfig] | tuple[AnyGraph, RunnableConfig, str | None]
-"""A graph and the config of one of its threads; then the agent's name, if the graph has several."""
+Holder = AnyGraph | BaseCheckpointSaver[Any]
+Thread = tuple[Holder, RunnableConfig] | tuple[Holder, RunnableConfig, str | None]
+"""A graph or a checkpointer, and the config of one of its threads; then the agent's name, if there are several."""
 Source = str | PathLike[str] | Sequence[BaseMessage | dict[str, Any]] | Thread
-Sources = Source | Sequence[Source] | Mapping[str, Source]
+Sources = Source | BaseCheckpointSaver[Any] | Sequence[Source] | Mapping[str, Source]
 
 _LOG_FILES = (".json", ".jsonl", ".json.gz", ".jsonl.gz")
-_KINDS = "a log is a path, a list of messages, or (agent, config) for a thread"
+_KINDS = "a log is a path, a list of messages, or for a thread (agent, config) or (checkpointer, config)"
 
 
 @dataclass(frozen=True)
@@ -36,10 +42,31 @@ class Log:
     setup: Setup | None = None
     """For a thread of our own, the agent that ran it."""
     window: int | None = None
+    model: str = ""
+    """For a thread, the model that answered last, at whose prices it is played."""
+
+    @property
+    def steps(self) -> int:
+        return len(self.script.replies)
 
     @cached_property
     def needs(self) -> list[Needs]:
         return needs_of(self.script.history(), self.script.system)
+
+    @cached_property
+    def finder(self) -> Finder:
+        texts = set(self.needs[-1].asks)
+        texts.update(text for step in self.needs for text in (*step.names, *step.lines, *step.plan))
+        return Finder(texts)
+
+    @property
+    def redact(self) -> Redactor:
+        return self.setup.redactor if self.setup else redact_secrets
+
+    @cached_property
+    def free_of_secrets(self) -> set[str]:
+        """The needed texts that are left after redaction. A secret is often known only by the text around it."""
+        return set().union(*(self.finder.in_text(self.redact(readable([one]))) for one in self.script.history()))
 
 
 def log_of(source: Source) -> Log:
@@ -47,11 +74,14 @@ def log_of(source: Source) -> Log:
         return Log(Path(source).name, script_of(read_recording(Path(source))))
     if _is_thread(source):
         graph, config, *name = source
-        if not isinstance(config, Mapping) or len(name) > 1:
+        if not isinstance(source[1], Mapping) or len(name) > 1:
             raise InputError('a thread is given as (agent, {"configurable": {"thread_id": ...}})')
-        return Log(thread_id_of(config), *read_thread(graph, config, name[0] if name else None))
-    if is_graph(source):
-        raise InputError("an agent has many threads, so give the config of one: (agent, config)")
+        title = thread_id_of(config)
+        if isinstance(graph, BaseCheckpointSaver):
+            graph = reader_of(graph, config, Settings())
+        return Log(title, *read_thread(graph, config, name[0] if name else None))
+    if holds_threads(source):
+        raise InputError("an agent or a checkpointer has many threads, so give the config of one: (agent, config)")
     if isinstance(source, Mapping | bytes) or not hasattr(source, "__iter__"):
         raise InputError(f"{_KINDS}, not {type(source).__name__}")
     messages: Any = source
@@ -59,9 +89,11 @@ def log_of(source: Source) -> Log:
 
 
 def logs_of(sources: Sources) -> dict[str, Log]:
-    """By name. A folder stands for the logs in it, and a second log of the same name gets a number."""
+    """By name. A folder or a checkpointer stands for the logs in it. A second log of the same name gets a number."""
     if isinstance(sources, Mapping):
         named = [(str(name), log_of(source)) for name, source in sources.items()]
+    elif isinstance(sources, BaseCheckpointSaver):
+        named = [(log.title, log) for log in _threads_in(sources)]
     else:
         named = [(log.title, log) for log in map(log_of, _listed(sources))]
     if not named:
@@ -73,12 +105,21 @@ def logs_of(sources: Sources) -> dict[str, Log]:
     return logs
 
 
-def is_graph(value: object) -> TypeGuard[AnyGraph]:
-    return isinstance(value, Pregel | RemoteGraph)
+def _threads_in(saver: BaseCheckpointSaver[Any]) -> Iterator[Log]:
+    """A thread with nothing to replay, as when its first request failed, is passed over."""
+    first_checkpoints = saver.list(None, filter={"step": -1})
+    for thread_id in sorted({thread_id_of(saved.config) for saved in first_checkpoints}):
+        config: RunnableConfig = {"configurable": {"thread_id": thread_id}}
+        with suppress(NothingToReplayError):
+            yield log_of((saver, config))
+
+
+def holds_threads(value: object) -> bool:
+    return isinstance(value, Pregel | RemoteGraph | BaseCheckpointSaver)
 
 
 def _is_thread(source: object) -> TypeGuard[Thread]:
-    return isinstance(source, tuple) and len(source) > 1 and is_graph(source[0])
+    return isinstance(source, tuple) and len(source) > 1 and holds_threads(source[0])
 
 
 def _listed(sources: Any) -> list[Source]:

@@ -1,17 +1,24 @@
 """What one log would cost and forget under one policy."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from turngraph.printable import printable
+from turngraph.replay.logs import Log
 from turngraph.replay.scoring import KINDS, Forgotten, Loss, Tally
-from turngraph.report import viewer
+from turngraph.report import records
 from turngraph.report.data import ContextReport
 from turngraph.report.page import html_of
 from turngraph.report.table import plain_text, table
+from turngraph.report.wording import money
+
+MOST_SHOWN = 200
+"""A page lists no more than this many of the things that one replay forgot."""
+HIDDEN = "(hidden on this page)"
 
 
 @dataclass(frozen=True, repr=False)
@@ -20,15 +27,34 @@ class Replay:
     unmanaged_tokens: list[int]
     """The prompt at each step with no context management, as if the window had no end."""
     unmanaged_cost: float
+    unmanaged_dollars: float | None
     note: str
-    loss: Loss = field(default_factory=Loss)
-    forgotten: Sequence[Forgotten] = ()
-    """Each thing that was needed and not sent, at the first step at which that happened."""
-    caveats: Sequence[str] = ()
+    caveats: Sequence[str]
     """The sentences of `note` that are about this log or this policy, and not about the method."""
+    step_losses: Sequence[Loss]
+    forgotten: Sequence[Forgotten]
+    """Each thing that was needed and not sent, at the first step at which that happened."""
+    last_sent: Mapping[str, int]
+    """For each of those texts, the last step before that at which it was sent, or 0 if it never was."""
+    log: Log
+
+    @cached_property
+    def loss(self) -> Loss:
+        return sum(self.step_losses, Loss())
+
+    def shown_losses(self, text: records.Text) -> list[Forgotten]:
+        """The start of `forgotten`, with only the text that a page may hold."""
+        return [
+            lost
+            if text == "exact" or (text == "redacted" and lost.text in self.log.free_of_secrets)
+            else lost._replace(text=HIDDEN)
+            for lost in self.forgotten[:MOST_SHOWN]
+        ]
 
     def comparison(self) -> list[tuple[str, str, str]]:
-        report, raw = self.report, self.unmanaged_tokens
+        report = self.report
+        raw = self.unmanaged_tokens
+        in_money = [] if report.dollars is None else [("Cost", money(report.dollars), money(self.unmanaged_dollars))]
         managed = [step.prompt_tokens for step in report.steps]
         too_large = [number for number, tokens in enumerate(raw, 1) if tokens > report.window]
         removed = [message for compaction in report.compactions for message in compaction.removed]
@@ -40,7 +66,8 @@ class Replay:
                 f"{sum(tokens > report.window for tokens in managed):,}",
                 f"{len(too_large):,}, from step {too_large[0]:,}" if too_large else "0",
             ),
-            ("Cost", f"{report.cost:,.0f}", f"{self.unmanaged_cost:,.0f}"),
+            *in_money,
+            ("Cost in weighted tokens", f"{report.cost:,.0f}", f"{self.unmanaged_cost:,.0f}"),
             ("Compactions", f"{len(report.compactions):,}", "0"),
             ("Messages that left the view", f"{len(removed):,}", "0"),
             ("Tokens in those messages", f"{sum(message.tokens for message in removed):,}", "0"),
@@ -49,9 +76,9 @@ class Replay:
             *((f"{kind.capitalize()} lost", _counted(getattr(self.loss, kind)), "0") for kind in KINDS),
         ]
 
-    def to_html(self, whole_page: bool = True, text: viewer.Text = "redacted") -> str:
+    def to_html(self, whole_page: bool = True, text: records.Text = "redacted") -> str:
         """The report's page, with the log's text redacted, `"exact"`, or `"none"`."""
-        return html_of(self.report, whole_page, self.unmanaged_tokens, self.comparison(), self.note, text)
+        return html_of(self.report, whole_page, text, replay=self)
 
     def _repr_html_(self) -> str:
         return self.to_html(whole_page=False)

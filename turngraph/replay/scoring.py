@@ -4,11 +4,12 @@ A replay and the referee in `benchmarks/` both score with this, so their figures
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
+from ahocorasick_rs import BytesAhoCorasick
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
 from turngraph.state.memo import per_message
@@ -17,6 +18,7 @@ from turngraph.state.messages import calls_of, strings_in, text_of
 KINDS = ("names", "lines", "asks", "plan")
 MIN_LINE_CHARS = 30
 ASK_CHARS = 200
+_REMEMBERED_MESSAGES = 20_000
 _WORD = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_./@-]{4,}[A-Za-z0-9_]")
 _NOT_PLAIN_ENGLISH = re.compile(r"[0-9_/.@]|[a-z][A-Z]")
 _TASK_NUMBER = re.compile(r"#(\d+)")
@@ -56,6 +58,12 @@ class Loss:
     task: Tally = Tally()
     """The latest of the user's messages."""
 
+    @property
+    def share(self) -> float:
+        """The mean of the shares lost of names, lines, asks and plan, without the kinds that no step needed."""
+        shares = [tally.share for kind in KINDS if (tally := getattr(self, kind)).needed]
+        return sum(shares) / max(len(shares), 1)
+
     def __add__(self, other: "Loss") -> "Loss":
         return Loss(**{kind: tally + vars(other)[kind] for kind, tally in vars(self).items()})
 
@@ -78,11 +86,30 @@ class Needs(NamedTuple):
     plan: Sequence[str]
     task: Sequence[str]
 
-    def missing_from(self, request: str) -> "Needs":
+    def missing_from(self, request: Container[str]) -> "Needs":
+        """`request` is its text, or the set of what a `Finder` found in it."""
         return Needs(*([text for text in kind if text not in request] for kind in self))
 
     def loss(self, missing: "Needs") -> Loss:
         return Loss(*(Tally(len(lost), len(needed)) for lost, needed in zip(missing, self, strict=True)))
+
+
+class Finder:
+    """Finds which of many texts some messages hold, in one pass over each message."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        wanted = list(set(texts) - {""})
+        automaton = BytesAhoCorasick([text.encode(errors="surrogatepass") for text in wanted])
+
+        @lru_cache(_REMEMBERED_MESSAGES)
+        def found_in(text: str) -> set[str]:
+            matches = automaton.find_matches_as_indexes(text.encode(errors="surrogatepass"), overlapping=True)
+            return {wanted[index] for index, _, _ in matches}
+
+        self.in_text = found_in
+
+    def in_messages(self, messages: Iterable[AnyMessage]) -> set[str]:
+        return {""}.union(*(self.in_text(_readable(message)) for message in messages))
 
 
 def names_in(text: str) -> list[str]:
@@ -106,27 +133,27 @@ def _arguments_of(message: AnyMessage) -> str:
 
 def needs_of(messages: Sequence[AnyMessage], system: str) -> list[Needs]:
     """One for each reply. What the system prompt holds is never needed from the history."""
-    history = readable(messages)
-
-    @cache
-    def first_known_at(text: str) -> int:
-        return len(history) + 1 if text in system else history.index(text) + len(text)
-
-    needs, plans, offset = [], _open_items(messages), 0
+    used = [_used_by(message) for message in messages]
+    finder = Finder(text for names, lines in used for text in (*names, *lines))
+    in_system = finder.in_text(system)
+    known: set[str] = set()
+    needs = []
+    plans = _open_items(messages)
     asks: tuple[str, ...] = ()
-    for message in messages:
+    for message, kinds in zip(messages, used, strict=True):
         if isinstance(message, HumanMessage):
             asks += (text_of(message).strip()[:ASK_CHARS],)
         elif isinstance(message, AIMessage):
-            arguments = _arguments_of(message)
-            lines = [line for line in map(str.strip, arguments.splitlines()) if len(line) >= MIN_LINE_CHARS]
-            names, lines = (
-                [text for text in dict.fromkeys(used) if first_known_at(text) < offset]
-                for used in (names_in(arguments), lines)
-            )
+            names, lines = ([text for text in dict.fromkeys(kind) if text in known] for kind in kinds)
             needs.append(Needs(names, lines, asks, next(plans), asks[-1:]))
-        offset += len(_readable(message)) + 1
+        known |= finder.in_messages([message]) - in_system
     return needs
+
+
+def _used_by(message: AnyMessage) -> tuple[list[str], list[str]]:
+    """The names and the long lines in the arguments of its calls."""
+    arguments = _arguments_of(message)
+    return names_in(arguments), [line for line in map(str.strip, arguments.splitlines()) if len(line) >= MIN_LINE_CHARS]
 
 
 def _open_items(messages: Sequence[AnyMessage]) -> Iterator[list[str]]:
@@ -140,7 +167,8 @@ def _open_items(messages: Sequence[AnyMessage]) -> Iterator[list[str]]:
         if isinstance(message, AIMessage):
             yield [item for item in items.values() if isinstance(item, str)]
         for call in calls_of(message):
-            name, arguments = call["name"], call["args"]
+            name = call["name"]
+            arguments = call["args"]
             if name == "TodoWrite" and isinstance(todos := arguments.get("todos"), list):
                 left = (todo for todo in todos if isinstance(todo, dict) and todo.get("status") != "completed")
                 items = {str(todo.get("content")): todo.get("content") for todo in left}

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
@@ -50,12 +50,21 @@ class Script:
     def replies(self) -> list[AIMessage]:
         return [message for message in self.messages if isinstance(message, AIMessage)]
 
+    def until(self, steps: int) -> "Script":
+        """The same script, ended after so many replies."""
+        replies = [index for index, message in enumerate(self.messages) if isinstance(message, AIMessage)]
+        steering = {index: texts for index, texts in self.steering.items() if index < steps}
+        start = replace(self, messages=self.messages[: replies[steps - 1] + 1], steering=steering)
+        start.end_turn()
+        return start
+
     def add_request(self, pieces: Sequence[AnyMessage]) -> None:
         if all(map(is_steering, pieces)) and self.messages and calls_of(self.messages[-1]):
             self.steering.setdefault(len(self.replies) - 1, []).extend(map(text_of, pieces))
             return
         self.end_turn()
-        text, media = "\n\n".join(map(text_of, pieces)), [block for piece in pieces for block in media_of(piece)]
+        text = "\n\n".join(map(text_of, pieces))
+        media = [block for piece in pieces for block in media_of(piece)]
         content = [{"type": "text", "text": text}, *media] if media else text
         marks = {PINNED: True} if any(map(is_pinned, pieces)) else {}
         self.messages.append(HumanMessage(content, additional_kwargs=marks))
@@ -71,7 +80,8 @@ class Script:
         calls = []
         new_ids: dict[str | None, deque[str]] = {}
         for call in (call for piece in pieces if isinstance(piece, AIMessage) for call in piece.tool_calls):
-            call_id, name = f"call_{len(self.results)}", _legal_name(call["name"])
+            call_id = f"call_{len(self.results)}"
+            name = _legal_name(call["name"])
             self.results[call_id] = ToolMessage(TEXT["unanswered"], tool_call_id=call_id, name=name)
             calls.append(ToolCall(name=name, args=call["args"], id=call_id))
             new_ids.setdefault(call["id"], deque()).append(call_id)
@@ -85,7 +95,8 @@ def _legal_name(name: str) -> str:
 
 def script_of(recording: Recording) -> Script:
     system = "\n\n".join(text_of(message) for message in recording.messages if isinstance(message, SystemMessage))
-    script, orphans = Script(system, list(recording.notes)), 0
+    script = Script(system, list(recording.notes))
+    orphans = 0
     waiting: dict[str | None, deque[str]] = {}
     for pieces, results in _groups(recording.messages):
         if pieces and isinstance(pieces[0], AIMessage):
@@ -94,7 +105,8 @@ def script_of(recording: Recording) -> Script:
             script.add_request(pieces)
         for result in results:
             if ids := waiting.get(result.tool_call_id):
-                call_id, marks = ids.popleft(), {k: v for k, v in result.additional_kwargs.items() if k != SPILL}
+                call_id = ids.popleft()
+                marks = {k: v for k, v in result.additional_kwargs.items() if k != SPILL}
                 recorded = {"content": result.content, "status": result.status, "additional_kwargs": marks}
                 script.results[call_id] = script.results[call_id].model_copy(update=recorded)
             else:
@@ -117,7 +129,9 @@ def _groups(messages: Sequence[AnyMessage]) -> Iterator[tuple[list[AnyMessage], 
             is_next_step = has_calls and results and not (message.id and message.id == pieces[-1].id)
             if not pieces or message.type != pieces[-1].type or is_next_step:
                 yield pieces, results
-                pieces, results, has_calls = [], [], False
+                pieces = []
+                results = []
+                has_calls = False
             pieces.append(message)
             has_calls = has_calls or bool(isinstance(message, AIMessage) and message.tool_calls)
     yield pieces, results

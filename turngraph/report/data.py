@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import InitVar, dataclass, field
 from typing import Any
 
 from langchain_core.messages import AnyMessage
@@ -20,9 +19,10 @@ from turngraph.errors import StorageError, TurngraphError
 from turngraph.models.tokens import Scale, count_message, count_messages, count_text
 from turngraph.prompt.builder import CALLER
 from turngraph.report.page import html_of
-from turngraph.report.spending import Pricer, Spending, SubagentCall, summed, total
+from turngraph.report.records import NOT_READ, CompactionReport, Part, Removed, ReportData, Sent, Step, Text
+from turngraph.report.spending import Pricer, Spending, SubagentCall, summed
+from turngraph.report.subagents import SubagentReader
 from turngraph.report.table import plain_text, tables_of
-from turngraph.report.viewer import Sent, Text
 from turngraph.report.wording import notice_text as notice_text
 from turngraph.runtime.shelves import shelf_for
 from turngraph.runtime.task import RunScope, Task
@@ -38,100 +38,10 @@ from turngraph.threads.requests import Request, requests_in_state
 WRITE_PRICES = {"5m": 1.25, "1h": 2.0}
 _PREVIEW_CHARS = 140
 _NOT_NOTICES = ("step", "compaction", "subagent")
-_NOT_READ = "This report was made without its requests."
-_NOTHING_SENT = Sent(why_missing=_NOT_READ)
 
 
-@dataclass(frozen=True)
-class Part:
-    """One piece of the next request."""
-
-    group: str
-    name: str
-    tokens: int
-
-
-@dataclass(frozen=True)
-class Step:
-    number: int
-    prompt_tokens: int
-    cached_tokens: int
-    output_tokens: int
-    cost: float
-    """In uncached prompt tokens, at the prices in the settings."""
-    miss: str | None
-    written_tokens: int = 0
-    model: str = ""
-    dollars: float | None = None
-    """None when the model has no known price."""
-
-
-@dataclass(frozen=True)
-class Removed:
-    role: str
-    tokens: int
-    preview: str
-    id: str = ""
-
-
-@dataclass(frozen=True)
-class CompactionReport:
-    after_step: int
-    trigger: str
-    stages: list[str]
-    tokens_before: int
-    tokens_after: int
-    removed: list[Removed]
-    shortened: list[Removed]
-    cost: float
-    note: str
-    summary_model: str = ""
-    """Empty when no model was asked for a summary."""
-    dollars: float | None = None
-
-
-@dataclass(frozen=True, repr=False)
-class ContextReport:
-    thread_id: str
-    window: int
-    threshold: int
-    tokens: int
-    """The view as it stands, calibrated by the provider's last count."""
-    parts: list[Part]
-    steps: list[Step]
-    compactions: list[CompactionReport]
-    notices: list[str]
-    """Spills, truncations and warnings."""
-    spills: int
-    cost: float
-    """The agent's own steps and summaries, in uncached prompt tokens at the relative prices in the settings."""
-    cost_without_cache: float
-    spending: list[Spending] = field(default_factory=list)
-    """Every model call, summed by purpose and model."""
-    subagents: list[SubagentCall] = field(default_factory=list)
-    sent: InitVar[Sent] = _NOTHING_SENT
-    """For the page. It is not a field, so that `dataclasses.asdict` gives plain values and no unredacted message."""
-
-    def __post_init__(self, sent: Sent) -> None:
-        object.__setattr__(self, "sent", sent)
-
-    @property
-    def dollars(self) -> float | None:
-        """Steps, summaries and sub-agents, without the models in `unpriced`. None if no model has a price."""
-        return total(row.dollars for row in self.spending) if self.spending else 0
-
-    @property
-    def dollars_without_cache(self) -> float | None:
-        return total(row.dollars_without_cache for row in self.spending) if self.spending else 0
-
-    @property
-    def unpriced(self) -> list[str]:
-        """The models that were called and have no known price."""
-        return list(dict.fromkeys(row.model for row in self.spending if row.dollars is None))
-
-    @property
-    def cache_hit_rate(self) -> float:
-        return sum(step.cached_tokens for step in self.steps) / max(sum(step.prompt_tokens for step in self.steps), 1)
+class ContextReport(ReportData):
+    """A thread's figures, which show themselves as tables in a terminal and as the viewer in a notebook."""
 
     def to_html(self, text: Text = "redacted") -> str:
         """One page that loads nothing. It holds the requests' text with secrets redacted, `"exact"`, or `"none"`."""
@@ -161,19 +71,23 @@ def context_report(
     quicker, and the page shows each step's figures alone.
     """
     agent, state = read_agent(graph, config, name)
-    settings, events = agent.setup.settings, state.get("context_events", [])
+    settings = agent.setup.settings
+    events = state.get("context_events", [])
     if prices is not None:
         settings = settings.changed({"prices": settings.prices | settings.changed({"prices": prices}).prices})
-    transcript, record = state.get("messages", []), state.get("compaction") or Compaction()
+    transcript = state.get("messages", [])
+    record = state.get("compaction") or Compaction()
     record = record if still_applies(record, transcript) else {}
     meter: Meter = state.get("context_meter") or Meter()
     try:
         waiting = _waiting_summaries(graph, config, agent, state)
     except StorageError as error:
         message = f"background summaries that wait to be used are not counted, because {error}"
-        waiting, events = [], [*events, {**warning("report", message), "step": meter.get("steps", 0)}]
+        waiting = []
+        events = [*events, {**warning("report", message), "step": meter.get("steps", 0)}]
 
-    price, by_id = Pricer(settings, transcript, meter), {message.id: message for message in transcript}
+    price = Pricer(settings, transcript, meter)
+    by_id = {message.id: message for message in transcript}
     called: list[StepEvent] = [event for event in events if event["type"] == "step"]
     compacted: list[CompactionEvent] = [event for event in events if event["type"] == "compaction"]
     for_steps = [price("steps", event) for event in called]
@@ -184,10 +98,13 @@ def context_report(
         *(price("unused summaries", e["summary"]) for e in events if e["type"] == "summary" and e["summary"]),
         *(price("waiting summaries", usage) for usage in waiting),
     ]
-    subagents = [_subagent_call(event, price) for event in events if event["type"] == "subagent"]
+    delegated: list[SubagentEvent] = [event for event in events if event["type"] == "subagent"]
+    subagents = [_subagent_call(event, price) for event in delegated]
+    reader = SubagentReader(graph, transcript)
+    subagent_requests = [reader.requests_of(event) if requests else [] for event in delegated]
     parts = list(_parts(state, transcript, record, meter))
     notices = [(e.get("step", 0), notice_text(e)) for e in events if e["type"] not in _NOT_NOTICES]
-    past, why_missing = _past_requests(graph, config, agent, state) if requests and called else ([], _NOT_READ)
+    past, why_missing = _past_requests(graph, config, agent, state) if requests and called else ([], NOT_READ)
     handoff = handoff_text(record["handoff"]) if "handoff" in record else ""
     return ContextReport(
         thread_id=thread_id_of(config),
@@ -206,7 +123,7 @@ def context_report(
         cost_without_cache=sum(cost_of(row.prompt_tokens, 0, row.output_tokens, settings) for row in own),
         spending=summed(row for row in [*own, *(row for call in subagents for row in call.spending)] if row.calls),
         subagents=subagents,
-        sent=Sent(past, why_missing, handoff, agent.setup.redactor, notices),
+        what_was_sent=Sent(past, why_missing, handoff, agent.setup.redactor, notices, subagent_requests),
     )
 
 
@@ -279,7 +196,9 @@ def _parts(
         yield Part("handoff", "markers", max(handoff - sum(sections.values()), 0))
     view = view_of(transcript, record) if transcript else []
     for kind, label in (("human", "user messages"), ("ai", "assistant messages"), ("tool", "tool results")):
-        tokens = count_messages(message for message in view if message.type == kind) - handoff * (kind == "human")
+        tokens = count_messages(message for message in view if message.type == kind)
+        if kind == "human":
+            tokens -= handoff
         yield Part("history", label, max(tokens, 0))
 
 

@@ -26,8 +26,10 @@ from turngraph.threads.requests import Request
 Kind = Literal["tools", "system", "handoff", "notes", "user", "assistant", "result"]
 
 _KINDS: dict[str, Kind] = {"system": "system", "ai": "assistant", "tool": "result"}
-_SECTIONS = "|".join((handoff.SUMMARY, handoff.LEDGER, *handoff.NOTES))
-_SECTION = re.compile(rf"^<({_SECTIONS})>\n.*?(?:\n</\1>$|\Z)", re.MULTILINE | re.DOTALL)
+_KIND_NAMES = {"tools": "tool", "system": "system prompt"}
+_SECTION = re.compile(r"^<(?!handoff>)([a-z-]+)>\n.*?(?:\n</\1>$|\Z)", re.MULTILINE | re.DOTALL)
+_QUOTATIONS = ("request", "reply", "pinned")
+"""Tags around one quoted message. They do not start a section."""
 _OPAQUE = ("signature", "encrypted_content", "encrypted_index", "redacted_content", "data")
 _LONGEST_OPAQUE = 80
 _DIGEST_CHARS = 8
@@ -49,6 +51,10 @@ class Piece(NamedTuple):
         """What a cache matches. A provider is not sent our ids."""
         return self.kind, self.label, self.text
 
+    @property
+    def name(self) -> str:
+        return f"{_KIND_NAMES.get(self.kind, self.kind)} {self.label}".strip()
+
 
 class Splitter:
     """Splits the requests of one thread. What they share is worked out once, and is the same object in each."""
@@ -65,7 +71,8 @@ class Splitter:
 
     def marked(self, request: Request) -> list[int]:
         """The positions of the pieces that carry a cache mark."""
-        end, marked = len(self._of(request.tools)), []
+        end = len(self._of(request.tools))
+        marked = []
         for message in request.messages:
             end += len(self._of(message))
             if not isinstance(message.content, str) and any("cache_control" in b for b in blocks_of(message.content)):
@@ -87,7 +94,8 @@ def _tool_piece(schema: Mapping[str, Any]) -> Piece:
 
 
 def message_pieces(message: AnyMessage) -> list[Piece]:
-    text, tokens, kind = "\n".join(filter(None, _lines(message))), count_message(message), _KINDS.get(message.type)
+    text = "\n".join(filter(None, _lines(message)))
+    tokens = count_message(message)
     if handoff.split_handoff(message):
         first, *rest = _handoff_pieces(text, message.id or "")
         return [first._replace(tokens=max(tokens - sum(piece.tokens for piece in rest), 0)), *rest]
@@ -96,7 +104,9 @@ def message_pieces(message: AnyMessage) -> list[Piece]:
         text, notes = _without_notes(text)
         tokens = max(tokens - sum(piece.tokens for piece in notes), 0)
         return [Piece("result", label, text, tokens, message.id or message.tool_call_id), *notes]
-    return [Piece(kind or "user", "", text, tokens, "system prompt" if kind == "system" else message.id or "")]
+    kind = _KINDS.get(message.type, "user")
+    speaker = message.name if kind == "user" else None
+    return [Piece(kind, speaker or "", text, tokens, "system prompt" if kind == "system" else message.id or "")]
 
 
 def _without_notes(result: str) -> tuple[str, list[Piece]]:
@@ -106,7 +116,8 @@ def _without_notes(result: str) -> tuple[str, list[Piece]]:
         name = next((name for name in handoff.NOTES if result.endswith(f"\n</{name}>")), None)
         if not name or (start := result.rfind(f"\n<{name}>\n")) < 0:
             break
-        result, section = result[:start].removesuffix("\n"), result[start + 1 :]
+        section = result[start + 1 :]
+        result = result[:start].removesuffix("\n")
         notes.insert(0, Piece("notes", name, section, count_text(section), f"notes {name}"))
     return result, notes
 
@@ -114,14 +125,15 @@ def _without_notes(result: str) -> tuple[str, list[Piece]]:
 def _handoff_pieces(text: str, message_id: str) -> Iterator[Piece]:
     """The user's words that share the handoff's message are a piece of their own."""
     body, close, words = text.partition(HANDOFF_CLOSE)
-    body, done, sections = body + close, 0, []
+    body += close
+    done = 0
+    sections = []
     for match in _SECTION.finditer(body):
-        sections += [
-            ("other text" if done else "opening and requests", body[done : match.start()]),
-            (match[1], match[0]),
-        ]
-        done = match.end()
-    sections.append(("closing" if done else "opening and requests", body[done:]))
+        if match[1] not in _QUOTATIONS:
+            sections.append(("other text" if done else "opening and quotations", body[done : match.start()]))
+            sections.append((match[1], match[0]))
+            done = match.end()
+    sections.append(("closing" if done else "opening and quotations", body[done:]))
     for name, section in sections:
         if section := section.strip("\n"):
             yield Piece("handoff", name, section, count_text(section), f"handoff {name}")

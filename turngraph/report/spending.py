@@ -64,7 +64,8 @@ class Pricer:
     def __init__(self, settings: Settings, transcript: Sequence[AnyMessage], meter: Meter) -> None:
         replies = (message.response_metadata for message in transcript)
         local = {one.get("model") or meter.get("model", "") for one in replies if one.get("model_provider") == "ollama"}
-        self._prices, self._seconds = PriceList(settings.prices, local), TTL_SECONDS[settings.cache_ttl]
+        self._prices = PriceList(settings.prices, local)
+        self._seconds = TTL_SECONDS[settings.cache_ttl]
         self._only_model = _only_model(transcript, meter)
 
     def __call__(self, purpose: Purpose, usage: Mapping[str, Any], subagent: str = "") -> Spending:
@@ -76,7 +77,8 @@ class Pricer:
             usage.get("written_tokens", 0),
             usage["output_tokens"],
         )
-        prices, is_hourly = self._prices, self._lifetime(usage) == TTL_SECONDS["1h"]
+        prices = self._prices
+        is_hourly = self._lifetime(usage) == TTL_SECONDS["1h"]
         source = prices.source(model)
         if is_hourly and tokens.written and prices.lacks_hourly_rate(model):
             source += ", with 1h cache writes at the 5m rate"

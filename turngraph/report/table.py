@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console, Group, RenderableType
@@ -10,10 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from turngraph.printable import printable
-from turngraph.report.wording import cost_sentence, counted, money
-
-if TYPE_CHECKING:
-    from turngraph.report.data import ContextReport
+from turngraph.report.records import ReportData
+from turngraph.report.wording import cost_sentence, counted, money, step_cost
 
 SHOWN_ROWS = 12
 
@@ -30,7 +27,7 @@ def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) 
     return made
 
 
-def headline(report: "ContextReport") -> str:
+def headline(report: ReportData) -> str:
     if not report.steps:
         return f"Thread {report.thread_id} has made no request yet."
     return (
@@ -39,7 +36,7 @@ def headline(report: "ContextReport") -> str:
     )
 
 
-def _spending(report: "ContextReport") -> Table:
+def _spending(report: ReportData) -> Table:
     rows = (
         (row.label, row.model, row.calls, row.prompt_tokens, row.cached_tokens, row.output_tokens, money(row.dollars))
         for row in report.spending
@@ -47,12 +44,12 @@ def _spending(report: "ContextReport") -> Table:
     return table("What it cost", ("for", "model", ">calls", ">prompt", ">cached", ">output", ">cost"), rows)
 
 
-def tables_of(report: "ContextReport") -> RenderableType:
+def tables_of(report: ReportData) -> RenderableType:
     if not report.parts or not report.steps:
         return Text(printable(headline(report)))
     parts = ((p.group, p.name, p.tokens, f"{p.tokens / max(report.threshold, 1):.1%}") for p in report.parts)
     steps = (
-        (s.number, s.prompt_tokens, s.cached_tokens, s.output_tokens, money(s.dollars), s.miss or "")
+        (s.number, s.prompt_tokens, s.cached_tokens, s.output_tokens, step_cost(s), s.miss or "")
         for s in report.steps[-SHOWN_ROWS:]
     )
     compactions = [

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-from turngraph.replay.entries import Entry, Json, LeftOut, has_key, object_in, objects_in, word_in
-from turngraph.replay.formats.branches import live_branch
+from turngraph.replay.entries import Entry, Json, LeftOut, has_key, live_branch, object_in, objects_in, word_in
 from turngraph.replay.formats.chat import REPLY_ID
 
 _BOOKKEEPING = {

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from turngraph.replay.entries import Entry, Json, LeftOut, object_in, word_in
-from turngraph.replay.formats.branches import live_branch
+from turngraph.replay.entries import Entry, Json, LeftOut, live_branch, object_in, word_in
 
 _BOOKKEEPING = {"session", "session_info", "model_change", "thinking_level_change", "custom", "label"}
 _SENT_AS_USER = {"custom_message", "custom", "hookMessage", "branch_summary", "branchSummary"}

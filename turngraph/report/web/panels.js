@@ -15,20 +15,45 @@ function factsOf(index, search) {
     element("h2", `Step ${figure(step.number)} `, element("small", step.model)),
     element("dl.figures", Object.entries(figures).map(([name, value]) =>
       element("div", element("dt", name), element("dd", value)))),
-    views[index] && sharesOf(views[index]),
+    step.view && sharesOf(step.view),
     step.note && element("p.warning", step.note),
-    missOf(index),
     (step.compactions ?? []).map((compaction) => compactionOf(compaction, "before")),
+    search && phraseLostOf(step, search),
+    step.subagents && [element("h3", "Sub-agents that its reply called"), step.subagents.map(subagentOf)],
+    missOf(index),
     changesOf(step, search),
     previewsOf(step.compactions, search),
     (step.compactionsAfter ?? []).map((compaction) => compactionOf(compaction, "after")),
     previewsOf(step.compactionsAfter, search),
     listOf("Wrote", step.writtenAfter, search),
-    step.subagents && element("h3", "Sub-agents that its reply called"),
-    (step.subagents ?? []).map(([name, tokens, cost]) => element("p", `${name}: ${counted(tokens, "token")}, ${cost}`)),
     step.notices && [element("h3", "Events"), step.notices.map((notice) => element("p.text", notice))],
     options && [element("h3", "Options"), element("p.text", options)],
   ];
+}
+
+function subagentOf({ name, tokens, cost, steps: ownSteps }, subagent) {
+  const buttons = ownSteps.map((step, request) => {
+    const button = element("button", `Step ${figure(step.number)}`);
+    button.setAttribute("aria-pressed", nested?.subagent === subagent && nested.request === request);
+    button.addEventListener("click", () => chooseNested({ subagent, request }));
+    return button;
+  });
+  const missing = data.whyMissing || "Its requests are not in this thread's checkpointer.";
+  return [
+    element("p", `${name}: ${counted(tokens, "token")}, ${cost}`),
+    buttons.length ? element("div.buttons", buttons) : element("p.muted", missing),
+  ];
+}
+
+// The pieces that held the phrase until this step. They stand right under the compaction that took them out.
+function phraseLostOf({ removed = [], rewritten = [] }, search) {
+  const rows = [
+    ...removed.filter((was) => search.holds[was]).map((was) => pieceRow(pieces[was], { search, badges: ["removed"] })),
+    ...rewritten
+      .filter(([was, now]) => search.holds[was] && !search.holds[now])
+      .map(([was, now]) => pieceRow(pieces[now], { search, was: pieces[was] })),
+  ];
+  return rows.length > 0 && element("div.lost", element("h3", "The phrase was in"), rows);
 }
 
 function sharesOf(view) {
@@ -52,30 +77,26 @@ function missOf(index) {
     const why = miss.startsWith("ephemeral")
       ? "That prompt is never stored, so the place cannot be shown."
       : "The request starts with the whole of the one before it.";
-    return [heading, views[index] && views[index - 1] && element("p.muted", why)];
+    return [heading, steps[index].view && steps[index - 1]?.view && element("p.muted", why)];
   }
-  const [was, now] = [pieces[difference.was], pieces[difference.now]];
-  const isSamePiece = now && pieceName(was) === pieceName(now);
-  let place = `${pieceName(was)} is gone from the end`;
-  if (isSamePiece) place = pieceName(now) + (was.text === now.text ? "" : `, line ${figure(difference.line)}`);
-  else if (now) place = `${pieceName(now)} stands where ${pieceName(was)} stood`;
-  const { shared, before, after } = difference;
+  const { place, shared, before, after } = difference;
+  const line = (label, tag, rest) => [element("dt", label), element("dd.text", shared, element(tag, rest || "(ends here)"))];
   return [
     heading,
     element("p", `First difference: ${place}.`),
-    (before || after) && element("pre", shared, element("del", before), "\n", element("ins", after)),
+    (before || after) && element("dl.excerpt", line("was", "del", before), line("now", "ins", after)),
   ];
 }
 
-function compactionOf({ trigger, tokens, stages, note, summary }, when) {
+function compactionOf({ why, tokens, stages, note, summary }, when) {
   const facts = [`${figure(tokens[0])} → ${figure(tokens[1])} tokens`];
-  if (stages.length) facts.push(`Stages: ${stages.join(", ")}`);
   if (summary) facts.push(`Summary by ${summary}`);
-  return [
-    element("h3", `Compaction ${when} this step `, element("small", trigger)),
-    element("p", facts.join(". "), "."),
-    note && element("p.muted", note),
-  ];
+  return element(
+    "div.compaction",
+    element("h3", `Compaction ${when} this step`),
+    element("p", `${why} ${facts.join(". ")}.`),
+    element("p.muted", stages.length > 0 && `Stages: ${stages.join(", ").replaceAll("_", " ")}. `, note),
+  );
 }
 
 function listOf(title, numbers, search) {
@@ -93,7 +114,8 @@ function changesOf(step, search) {
       `${figure(tokensIn(list.map(([was]) => was)))} → ${counted(tokensIn(list.map(([, now]) => now)), "token")}`)),
     list.map(([was, now]) => pieceRow(pieces[now], { search, was: pieces[was] })),
   );
-  const [rewritten, added] = [step.rewritten ?? [], step.added ?? []];
+  const rewritten = step.rewritten ?? [];
+  const added = (step.addedAt ?? []).map((position) => step.view[position]);
   return [
     listOf("Wrote", added.filter(isOurs), search),
     pairs("Rewrote", rewritten.filter((pair) => !isShorter(pair))),
@@ -114,14 +136,14 @@ function previewsOf(compactions, search) {
 }
 
 // `opened` holds the numbers of the pieces that the reader has opened, which stay open from step to step.
-function rowsOf(index, search, opened) {
-  const [step, view] = [steps[index], views[index]];
+function rowsOf(step, search, opened) {
+  const view = step.view;
   if (!view) return [element("p.muted", step.note || data.whyMissing || "The request of this step was not stored.")];
-  const added = new Set(step.added);
-  const rewritten = new Set((step.rewritten ?? []).map(([, now]) => now));
+  const added = new Set(step.addedAt);
+  const rewritten = new Set(step.rewrittenAt);
   const rows = [];
   const divide = (position) => {
-    if (step.tokens[1] && position === step.cached) {
+    if (step.tokens?.[1] && position === step.cached) {
       rows.push(element("div.divider.cache", `↑ The cache ended about here, after ${counted(step.tokens[1], "token")}`));
     }
     if (position === step.difference?.position) {
@@ -130,7 +152,7 @@ function rowsOf(index, search, opened) {
   };
   view.forEach((number, position) => {
     divide(position);
-    const badges = [step.marks?.includes(position) && "cache mark", rewritten.has(number) && "changed", added.has(number) && "new"];
+    const badges = [step.marks?.includes(position) && "cache mark", rewritten.has(position) && "changed", added.has(position) && "new"];
     const found = search?.holds[number] ? search : null;
     const row = pieceRow(pieces[number], { search: found, badges: badges.filter(Boolean), isOpen: opened.has(number) });
     row.addEventListener("toggle", () => (row.open ? opened.add(number) : opened.delete(number)));
@@ -144,7 +166,13 @@ function rowsOf(index, search, opened) {
 function foundOf(search) {
   if (!search) return [];
   if (!search.spans.length) {
-    return [element("p", "No request holds this phrase. Of a spilled result, the model saw only the preview.")];
+    const callers = steps.flatMap((step, index) => (isInSubagent(step, search) ? [" ", stepLink(index)] : []));
+    if (callers.length) return [element("p", "Only a sub-agent was sent this phrase. Open it from", callers, ".")];
+    return [
+      element("p", `No request holds this phrase${data.isRedacted ? ", as far as this page shows" : ""}.`),
+      data.isRedacted && element("p", "Redaction may hide it. A page made with text=\"exact\" or --text exact has all the text."),
+      data.hasSpills && element("p.muted", "The search covers only what was sent, which for a spilled result is its preview."),
+    ];
   }
   const lines = search.spans.slice(0, MOST_SPANS).map(({ first, last, leftAt }) => element(
     "p",
@@ -155,11 +183,17 @@ function foundOf(search) {
   return [...lines, more > 0 && element("p.muted", `It came back ${counted(more, "more time")}, as the chart shows.`)];
 }
 
+function isInSubagent({ subagents = [] }, search) {
+  return subagents.some((subagent) => subagent.steps.some(({ view }) => view.some((number) => search.holds[number])));
+}
+
 function whyLeft(index, search) {
   const { rewritten = [], removed = [], compactions } = steps[index];
   const pair = rewritten.find(([was]) => search.holds[was]);
   const piece = pieces[pair ? pair[0] : removed.find((number) => search.holds[number])];
-  const fate = !pair ? "removed" : pieces[pair[1]].tokens < piece.tokens ? "shortened" : "rewritten";
+  if (!piece) return "the history was rewritten";
+  let fate = "removed";
+  if (pair) fate = pieces[pair[1]].tokens < piece.tokens ? "shortened" : "rewritten";
   const name = { result: `a result of ${shortLabel(piece)}`, user: "a user's message", assistant: "a reply" }[piece.kind];
   return `${name ?? `the ${pieceName(piece)}`} was ${fate}${compactions ? " by a compaction" : ""}`;
 }

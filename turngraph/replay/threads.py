@@ -1,43 +1,88 @@
-"""A thread that one of our own agents ran, as a recording."""
+"""A stored thread as a recording, whether or not turngraph ran it."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from langchain_core.messages import AIMessage, AnyMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.pregel.remote import RemoteGraph
 
 from turngraph.compression.view.view import opening_system
 from turngraph.core.setup import Setup
-from turngraph.errors import InputError, StorageError
-from turngraph.replay.reading import Recording
+from turngraph.errors import SettingsError, StorageError
+from turngraph.models.windows import known_window
+from turngraph.replay.reading import NothingToReplayError, Recording, recording_of
 from turngraph.replay.script import Script, script_of
 from turngraph.runtime.shelves import memory_shelf, shelf_for
 from turngraph.state.messages import FROM_TOOL, PREVIEW, SPILL, blocks_of, calls_of, media_of, spill_of
 from turngraph.storage.results import read_span
 from turngraph.storage.shelf import Shelf
-from turngraph.threads.find import AnyGraph, read_agent, thread_id_of
+from turngraph.threads.find import Agent, AnyGraph, agents_in, read_agent, saver_of, thread_id_of
 from turngraph.threads.requests import requests_in_state
 from turngraph.tools.scope import PAGES_ITSELF
 from turngraph.tools.toolbox import OPTIONAL
 
+_NO_PROMPT = (
+    "The thread did not use turngraph, so it is played without its tools' schemas or any prompt that it did not store."
+)
 
-class OwnThread(NamedTuple):
+
+class StoredThread(NamedTuple):
     script: Script
-    setup: Setup
+    setup: Setup | None
     window: int | None
+    model: str
 
 
-def read_thread(graph: AnyGraph, config: RunnableConfig, name: str | None) -> OwnThread:
-    """The whole transcript, with the system prompt and the tools of its last request. The thread is only read."""
-    agent, state = read_agent(graph, config, name)
-    steps = [event for event in state.get("context_events", ()) if event["type"] == "step"]
-    if not steps:
-        raise InputError(f"thread {thread_id_of(config)!r} has made no request, so there is nothing to replay")
+def read_thread(graph: AnyGraph, config: RunnableConfig, name: str | None) -> StoredThread:
+    """The thread is only read."""
+    try:
+        agent, state = read_agent(graph, config, name)
+    except SettingsError:
+        if name or _has_agents(graph):
+            raise
+        return _other_thread(graph, config)
+    if any(event["type"] == "step" for event in state.get("context_events", ())):
+        return _own_thread(graph, config, agent, state)
+    return _other_thread(graph, config)
+
+
+def _has_agents(graph: AnyGraph) -> bool:
+    with suppress(SettingsError):
+        return not isinstance(graph, RemoteGraph) and bool(agents_in(graph))
+    return False
+
+
+def _other_thread(graph: AnyGraph, config: RunnableConfig) -> StoredThread:
+    """Its conversation is `messages`, or else the longest list of messages under any other key of its state."""
+    saved = None if isinstance(graph, RemoteGraph) else saver_of(graph, config).get(config)
+    stored = saved["channel_values"] if saved else {}
+    values = graph.get_state(config).values or {}
+    lists = [value for value in [*stored.values(), *values.values()] if isinstance(value, list)]
+    conversations = [one for one in lists if any(isinstance(item, BaseMessage) for item in one)]
+    messages = values.get("messages") or max(conversations, key=len, default=[])
+    if not messages:
+        raise NothingToReplayError(
+            f"thread {thread_id_of(config)!r} has made no request, so there is nothing to replay"
+        )
+    # A reducer other than LangGraph's own leaves a message that was given as a pair unconverted.
+    messages = [{"role": one[0], "content": one[-1]} if isinstance(one, list | tuple) else one for one in messages]
+    named = (getattr(message, "response_metadata", {}).get("model_name") for message in reversed(messages))
+    model = next(filter(None, named), "")
+    script = script_of(recording_of(messages))
+    script.notes.append(_NO_PROMPT)
+    return StoredThread(script, None, known_window(model) if model else None, model)
+
+
+def _own_thread(graph: AnyGraph, config: RunnableConfig, agent: Agent, state: dict[str, Any]) -> StoredThread:
+    """The whole transcript, with the system prompt and the tools of its last request."""
+    steps = [event for event in state["context_events"] if event["type"] == "step"]
     shelf = (
         memory_shelf() if isinstance(graph, RemoteGraph) else shelf_for(agent.setup, graph.checkpointer, graph.store)
     )
-    last, transcript = next(requests_in_state(graph, config, agent, state, -1)), state["messages"]
+    last = next(requests_in_state(graph, config, agent, state, -1))
+    transcript = state["messages"]
     messages = list(_as_recorded(transcript[len(opening_system(transcript)) :], shelf))
     previews = sum(isinstance(message, ToolMessage) and bool(spill_of(message)) for message in messages)
     notes = [f"{previews:,} spilled results could not be read, and are played as their previews."] if previews else []
@@ -50,7 +95,7 @@ def read_thread(graph: AnyGraph, config: RunnableConfig, name: str | None) -> Ow
     functions = [tool["function"] for tool in last.tools if "function" in tool]
     script.functions = {each["name"]: each for each in functions if each["name"] not in agent.setup.toolbox.names}
     script.paged = agent.setup.toolbox.paged | _paged_among(functions)
-    return OwnThread(script, agent.setup, steps[-1]["window"])
+    return StoredThread(script, agent.setup, steps[-1]["window"], steps[-1].get("model", ""))
 
 
 def _as_recorded(transcript: Sequence[AnyMessage], shelf: Shelf) -> Iterator[AnyMessage]:
@@ -75,9 +120,10 @@ def _whole(message: AnyMessage, shelf: Shelf) -> AnyMessage:
     content = message.content
     if PREVIEW not in message.additional_kwargs:
         try:
-            text, media = read_span(shelf, spill, 0, spill["chars"]), media_of(message)
+            text = read_span(shelf, spill, 0, spill["chars"])
         except StorageError:
             return message
+        media = media_of(message)
         content = [{"type": "text", "text": text}, *media] if media else text
     marks = {key: value for key, value in message.additional_kwargs.items() if key not in (SPILL, PREVIEW)}
     return message.model_copy(update={"content": content, "additional_kwargs": marks})
