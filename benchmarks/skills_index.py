@@ -27,7 +27,7 @@ from turngraph.prompt.skills_index import skills_index
 settings = Settings(home=sys.argv[1])
 count_text("load the vocabulary")
 start = time.perf_counter()
-index, _ = skills_index({"skill_view"}, 200_000, settings)
+index, _ = skills_index({"skill_view"}, 200_000, settings, {})
 print(1000 * (time.perf_counter() - start))
 assert index.count("skill-") == int(sys.argv[2])
 """

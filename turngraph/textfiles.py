@@ -2,76 +2,63 @@
 
 import codecs
 import os
-import re
 import stat
 import tempfile
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
+
+from charset_normalizer import from_bytes
 
 from turngraph.errors import InputError
 
 MAX_FILE_BYTES = 10_000_000
-MIXED_ENCODINGS = "mixes UTF-16 with another encoding"
+_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_NARROW_ENCODINGS = ["utf_16", "cp1252", "cp1250", "cp1251", "gb18030", "big5", "cp932", "cp949"]
+_MAX_CHAOS = 0.2
+"""From this score on, charset_normalizer takes a text for garbled."""
 
-# UTF-32 comes first: its little-endian mark begins with UTF-16's.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
-# Almost any bytes decode as UTF-16, mostly to Chinese characters. These are the signs that they were other text.
-_MISREAD_AS_UTF16 = re.compile(
-    r"[\u0a00\u0a0d]"  # a line end with its bytes swapped, or CRLF; neither is a character
-    r"|[^\x00-\u0aff\u200c-\u201f][\u0a01-\u0aff](?![\u0a01-\u0aff])"  # a byte and LF, read as a stray Indic letter
-    r"|[\u4e00-\u9fff][\u2061-\u2065\u206a-\u206f\u2e61-\u2e7a]"  # a word that ends in a space or a full stop
-)
-_EIGHT_BIT_TEXT = re.compile(
-    rb"[a-z]{2} [A-Za-z]{1,20} [a-z]{2}|[a-z]{4} [a-z]{4}"  # words
-    rb"|[ -~]{3}\r\n"  # the end of a line
-    rb"|(?:[\xe0-\xef][\x80-\xbf]{2}){4}"  # an Asian script in UTF-8
-)
+Warn = Callable[[str], None]
+
+
+class Encoding(NamedTuple):
+    name: str
+    is_guess: bool
+
+
+def detect_encoding(data: bytes) -> Encoding:
+    with suppress(UnicodeDecodeError):  # The library takes some short texts in valid UTF-8 for other encodings.
+        if "\0" not in data.decode().rstrip("\0"):
+            return Encoding("utf_8", is_guess=False)
+    if data.startswith(codecs.BOM_UTF8):
+        return Encoding("utf_8", is_guess=True)
+    candidates = _WIDE_ENCODINGS if b"\0" in data else _NARROW_ENCODINGS
+    matches = from_bytes(data, cp_isolation=candidates, preemptive_behaviour=False)
+    if any("cp1252" in match.could_be_from_charset for match in matches):  # One quotation mark fits any of them.
+        return Encoding("cp1252", is_guess=True)
+    if (best := matches.best()) is None:
+        return Encoding("utf_8", is_guess=True)
+    name = best.encoding
+    if name in ("utf_16", "utf_32"):  # With its byte order in its name, the text encodes back to the same bytes.
+        name += "_le" if data.startswith(codecs.BOM_UTF16_LE) else "_be"
+    return Encoding(name, is_guess=not name.startswith("utf") or best.chaos >= _MAX_CHAOS)
 
 
 def encoding_of(data: bytes) -> str:
-    """The Unicode encoding that the bytes show. Legacy encodings are never guessed: a wrong guess garbles silently."""
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    sample = data[:4096]
-    even, odd = sample[::2].count(0), sample[1::2].count(0)
-    if max(even, odd) > max(len(sample) / 8, 4 * min(even, odd)):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
+    return detect_encoding(data).name.replace("_", "-")
 
 
-def line_in_another_encoding(data: bytes, encoding: str) -> int | None:
-    """Where UTF-16 holds 8-bit text, as it does once PowerShell and another shell have both appended to a file."""
-    if not encoding.startswith("utf-16"):
-        return None
-    text = data.decode(encoding, "replace")
-    if misread := _MISREAD_AS_UTF16.search(text):
-        return text.count("\n", 0, misread.start()) + 1
-    words = _EIGHT_BIT_TEXT.search(data)
-    return data[: words.start()].decode(encoding, "replace").count("\n") + 1 if words else None
-
-
-def decode(data: bytes, source: object) -> str:
-    """Text with Unix line ends and no byte order mark."""
-    encoding = encoding_of(data)
-    if line := line_in_another_encoding(data, encoding):
-        raise InputError(f"{source}: {MIXED_ENCODINGS} at line {line}; save the file as UTF-8")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{source}: line {line} is not UTF-8 or UTF-16; save the file as UTF-8") from None
-    text = text.lstrip("\ufeff").rstrip("\x00\x1a")
+def decode(data: bytes, source: object, warn: Warn | None = None) -> str:
+    """Text with Unix line ends and no byte order mark. A guess at its encoding is an error unless `warn` reports it."""
+    encoding = detect_encoding(data)
+    text = data.decode(encoding.name, "replace").lstrip("\ufeff").rstrip("\x00\x1a")
     if "\x00" in text:
-        line = text.count("\n", 0, text.index("\x00")) + 1
-        raise InputError(
-            f"{source}: holds NUL bytes at line {line}, so it is not a text file or {MIXED_ENCODINGS}; save it as UTF-8"
-        )
+        raise InputError(f"{source}: holds NUL bytes, so it is binary or mixes UTF-16 with another encoding")
+    if encoding.is_guess and warn:
+        warn(f"{source}: was read as {encoding.name}, which may show some characters wrongly; save it as UTF-8")
+    elif encoding.is_guess and not encoding.name.startswith(("utf_16", "utf_32")):
+        raise InputError(f"{source}: is not UTF-8 or UTF-16; save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -87,8 +74,8 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
         raise InputError(f"{path}: {error.strerror}") from None
 
 
-def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
-    return decode(read_bytes(path, limit), path)
+def read_text(path: Path, limit: int = MAX_FILE_BYTES, warn: Warn | None = None) -> str:
+    return decode(read_bytes(path, limit), path, warn)
 
 
 def write_atomically(path: Path, text: str) -> None:

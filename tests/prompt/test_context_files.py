@@ -71,7 +71,6 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(first_request, project,
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda path: path.write_bytes("one\ncafé".encode("cp1252")), "line 2 is not UTF-8"),
         (lambda path: path.write_bytes(b"x" * 10_000_001), "over the limit"),
         (lambda path: path.symlink_to("nowhere"), "No such file"),
         (os.mkfifo, "not a regular file"),
@@ -101,10 +100,65 @@ def test_a_broken_file_is_named_and_the_next_source_is_used(first_request, proje
     ],
     ids=range(10),
 )
-def test_a_file_in_two_encodings_is_named_and_never_shown_garbled(first_request, project, data):
+def test_a_file_in_two_encodings_is_named_in_a_warning(first_request, project, data):
     write(project, {"AGENTS.md": data})
-    assert "AGENTS.md" not in first_request(cwd=project).system
-    assert all(text in first_request.notices[0] for text in ("AGENTS.md", "mixes UTF-16", "at line"))
+    first_request(cwd=project)
+    assert "AGENTS.md" in first_request.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Never push.\nIt’s the rule.", "cp1252"),
+        ("Price: £5", "cp1252"),
+        ("Não execute migrações sem aprovação.", "cp1252"),
+        ("Всегда отвечай по-русски и не трогай базу.", "cp1251"),
+        ("请始终使用中文回答，不要修改数据库。", "gbk"),
+        ("常に日本語で答えてください。", "cp932"),
+    ],
+)
+def test_a_file_in_a_legacy_encoding_reaches_the_model_with_a_warning(first_request, project, text, encoding):
+    write(project, {"AGENTS.md": text.encode(encoding)})
+    assert text in first_request(cwd=project).system
+    assert "AGENTS.md: was read as" in first_request.notices[0]
+
+
+def test_utf8_is_never_taken_for_another_encoding_even_with_a_stray_byte(first_request, project):
+    write(project, {"AGENTS.md": "┌─┬┐ top"})
+    assert "┌─┬┐ top" in first_request(cwd=project).system
+    write(project, {"AGENTS.md": "不要运行迁移。".encode() + b"Ask Ann\x92s team."})
+    assert "不要运行迁移。Ask Ann" in first_request(cwd=project).system
+
+
+@pytest.mark.parametrize(
+    ("link", "target"),
+    [
+        ("AGENTS.md", "../notes/diary.md"),
+        ("TURNGRAPH.md", "server.pem"),
+        ("CLAUDE.md", ".env"),
+        (".cursorrules", ".git/config"),
+        (".claude", "../notes"),
+        (".claude/rules", "../notes"),
+        (".claude/rules/team", "../notes"),
+        (".cursor/rules/a.mdc", "../notes/diary.md"),
+        (".agents/skills", "../notes"),
+        (".agents/skills/x", "../notes/x"),
+        (".agents/skills/x/SKILL.md", ".env"),
+    ],
+)
+def test_no_link_leads_out_of_the_project_or_to_credentials(first_request, project, link, target):
+    outside = ("../notes/diary.md", "../notes/CLAUDE.md", "../notes/x/SKILL.md")
+    write(project, dict.fromkeys((*outside, ".env", ".git/config", "server.pem"), "PIN is ZEBRA"))
+    (project / link).parent.mkdir(parents=True, exist_ok=True)
+    (project / link).symlink_to(project / target)
+    assert "ZEBRA" not in first_request(cwd=project, builtin_tools=["skills"]).system
+    assert str(project / link) in first_request.notices[0]
+
+
+def test_a_link_within_the_project_is_followed(first_request, project):
+    write(project, {"docs/rules.md": "Use tabs."})
+    (project / "AGENTS.md").symlink_to("docs/rules.md")
+    assert "Use tabs." in first_request(cwd=project).system
 
 
 def test_utf16_in_any_script_is_not_taken_for_a_mix(first_request, project):

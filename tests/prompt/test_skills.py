@@ -11,6 +11,8 @@ from turngraph import Settings, create_context_agent
 from turngraph.cli.setup import builtin_tools
 from turngraph.prompt.skills import SNAPSHOT_FILE
 
+ALONE = {"single_user": True, "approve_commands": False}
+
 
 @pytest.fixture
 def add(home):
@@ -36,7 +38,7 @@ def index(first_request):
 def use(build, provider):
     def run(tool, /, request="go", **arguments):
         provider.will(call(tool, **arguments))
-        build(builtin_tools=["skills"], disabled_skills=["off"]).invoke(say(request), THREAD)
+        build(builtin_tools=["skills"], disabled_skills=["off"], **ALONE).invoke(say(request), THREAD)
         return provider.requests[-1].last
 
     return run
@@ -99,7 +101,7 @@ def test_conditions_platforms_and_the_disabled_lists_filter_the_index(add, index
 
 def test_a_broken_skill_is_a_warning_and_the_rest_load(add, index, first_request):
     add("good", "description: Fine.")
-    add("bad", None).write_bytes(b"caf\xe9")
+    add("bad", None).write_bytes(b"\x89PNG\0\0\1")
     add("huge", None, "x" * 1_000_001)
     assert index() == "general:\n- good: Fine."
     assert ["bad/SKILL.md" in first_request.notices[0], "over the limit" in first_request.notices[1]] == [True, True]
@@ -116,7 +118,7 @@ def test_the_snapshot_is_trusted_only_while_mtime_and_size_match(add, index, hom
     assert "First" in index(window=50_000)
     snapshot.write_text("{broken")
     assert "First" in index(window=40_000)
-    assert json.loads(snapshot.read_text())["version"] == 2
+    assert json.loads(snapshot.read_text())["version"] == 3
 
 
 def test_too_many_skills_for_the_window_keep_their_names(add, index):
@@ -136,6 +138,14 @@ def test_a_skill_is_written_listed_viewed_patched_and_deleted(use, home):
     assert "nothing was saved" in use("skill_manage", action="write", name="ship", content="no header")
     use("skill_manage", action="delete", name="ship")
     assert not (home / "skills/ops/ship").exists()
+
+
+@pytest.mark.parametrize("variable", ["${CLAUDE_SKILL_DIR}", "$SKILL_DIR", "${HERMES_SKILL_DIR}", "{baseDir}"])
+def test_the_variable_for_a_skills_folder_is_filled_in_and_stays_in_the_file(add, use, variable):
+    path = add("s", "description: d", f"Run {variable}/go.sh")
+    assert f"Run {path.parent}/go.sh" in use("skill_view", name="s")
+    use("skill_manage", action="patch", name="s", old_text=f"{path.parent}/go.sh", content=f"{path.parent}/new.sh")
+    assert path.read_text().endswith(f"Run {variable}/new.sh")
 
 
 def test_no_name_or_path_leads_out_of_the_skills_folders(add, use, home):
@@ -221,7 +231,7 @@ def test_a_snapshot_of_version_1_is_replaced_and_not_trusted(index, home):
     (home / SNAPSHOT_FILE).write_text(json.dumps({"version": 1, "manifest": manifest, "library": library}))
     assert index() == ""
     saved = json.loads((home / SNAPSHOT_FILE).read_text())
-    assert (saved["version"], saved["manifest"]) == (2, manifest)
+    assert (saved["version"], saved["manifest"]) == (3, manifest)
 
 
 @pytest.mark.parametrize(

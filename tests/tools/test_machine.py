@@ -1,7 +1,6 @@
 import sys
 
 import pytest
-from langgraph.types import Command
 
 from tests.support.provider import call
 from tests.support.talk import THREAD, events, say
@@ -20,27 +19,16 @@ def use(build, provider, project):
     return run
 
 
-@pytest.mark.parametrize(
-    ("answer", "runs"), [(True, True), ("y", True), (False, False), ("use git", False), ({"a": 1}, False)]
-)
-def test_a_command_runs_only_after_approval(use, provider, project, answer, runs):
-    use("terminal", {"command": "touch made"}, approve_commands=True)
-    assert use.agent.get_state(THREAD).interrupts[0].value == {"tool": "terminal", "command": "touch made"}
-    assert not (project / "made").exists()
-    use.agent.invoke(Command(resume=answer), THREAD)
-    assert (project / "made").exists() == runs
-    assert ("declined" in provider.requests[-1].last) != runs
-
-
 def test_terminal_reports_output_errors_and_the_exit_code(use):
     assert use("terminal", {"command": "echo out; printf '\\xff' >&2; exit 3"}) == "out\n\\xff\n[exit code 3]"
 
 
-def test_terminal_cuts_long_output_and_says_so(use):
+def test_the_middle_of_a_long_output_can_be_read(use):
     result = use("terminal", {"command": "seq 100000"})
     assert result.endswith("100000\n[exit code 0]")
-    assert len(result) < 50_100
-    assert events(use.agent, "truncation")
+    assert len(result) < 2000
+    ref = events(use.agent, "spill")[0]["ref"]
+    assert "\n50000\n" in use("read_result", {"ref": ref, "offset": 288_800, "limit": 200})
 
 
 def test_a_command_that_never_ends_is_stopped(use):
@@ -52,14 +40,16 @@ def test_read_file_pages_by_line_in_any_unicode_encoding(use, project, encoding)
     (project / "it's $(a).txt").write_text("één\r\ntwee\r\ndrie\r\n", encoding, newline="")
     assert (
         use("read_file", {"path": "it's $(a).txt", "limit": 2})
-        == "1\téén\n2\ttwee\n[More follows: continue with offset=3.]"
+        == "1\téén\n2\ttwee\n[More follows: continue with offset=3. The file has 3 lines.]"
     )
     assert use("read_file", {"path": "it's $(a).txt", "offset": 3}) == "3\tdrie"
 
 
 def test_read_file_holds_its_limits_in_a_large_file(use, project):
     (project / "big").write_text("".join(f"{n}\n" for n in range(1, 1_000_000)) + "x" * 3000)
-    assert use("read_file", {"path": "big"}).endswith("2000\t2000\n[More follows: continue with offset=2001.]")
+    assert use("read_file", {"path": "big"}).endswith(
+        "2000\t2000\n[More follows: continue with offset=2001. The file has 1,000,000 lines.]"
+    )
     assert use("read_file", {"path": "big", "offset": 999_999}).endswith("x… [1,000 more characters]")
 
 

@@ -13,7 +13,7 @@ def edit(build, provider, home):
     def run(saved, action, old_text="", content=""):
         (home / "MEMORY.md").write_text(saved)
         provider.will(call("memory", action=action, old_text=old_text, content=content))
-        build(builtin_tools=["memory"]).invoke(say("go"), THREAD)
+        build(builtin_tools=["memory"], single_user=True).invoke(say("go"), THREAD)
         run.result = provider.requests[-1].last
         return (home / "MEMORY.md").read_text()
 
@@ -56,3 +56,19 @@ def test_removing_by_a_phrase_says_what_went(edit):
 def test_an_unclear_edit_changes_nothing(edit, old_text, cause):
     assert edit(LINE + "\n", "replace", old_text, "x") == LINE + "\n"
     assert cause in edit.result
+
+
+@pytest.mark.parametrize(
+    ("saved", "added", "is_same"),
+    [
+        ("Staging is on port 8443", "staging is on port 8443!", True),
+        ("Likes tea, not coffee.", '"Likes tea - not coffee"', True),
+        ("喜欢喝茶", "喜欢喝茶。", True),
+        ("Uses C", "Uses C++", False),
+        ("The offset is 5", "The offset is -5", False),
+        ("The limit is 1.5", "The limit is 15", False),
+    ],
+)
+def test_a_fact_is_saved_once_whatever_its_capitals_and_punctuation(edit, saved, added, is_same):
+    assert edit(f"- {saved}\n", "add", content=added).count("\n") == (1 if is_same else 2)
+    assert (saved in edit.result) == is_same

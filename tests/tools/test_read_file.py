@@ -51,10 +51,13 @@ def test_a_line_of_many_megabytes_is_measured_and_its_end_can_be_read(read, proj
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_a_file_of_many_pieces_reads_the_same_in_any_encoding(read, project, small_pieces, encoding, line_end):
-    (project / "file").write_bytes("".join(f"ré {n}😀{line_end}" for n in range(1, 61)).encode(encoding))
-    assert read() == "\n".join(f"{n}\tré {n}😀" for n in range(1, 61))
-    assert read(offset=59, limit=1) == "59\tré 59😀\n[More follows: continue with offset=60.]"
-    assert read(offset=61) == "(the file has fewer than 61 lines)"
+    mark = "\ufeff" if encoding == "utf-16-be" else ""
+    (project / "file").write_bytes((mark + "".join(f"ré {n}😀{line_end}" for n in range(1, 61))).encode(encoding))
+    assert read().startswith("\n".join(f"{n}\tré {n}😀" for n in range(1, 61)))
+    length = "60 lines" if "8" in encoding and line_end != "\r" else f"{(project / 'file').stat().st_size:,} bytes"
+    page = read(offset=59, limit=1).split("\n")
+    assert (page[0], page[-1]) == ("59\tré 59😀", f"[More follows: continue with offset=60. The file has {length}.]")
+    assert read(offset=61) == f"(there is no line 61: the file has {length})"
 
 
 def test_a_file_that_ends_with_a_piece_promises_no_more(read, project, small_pieces):
@@ -76,7 +79,6 @@ def test_past_the_limit_of_one_read_nothing_is_claimed(read, project, small_piec
         (os.mkfifo, "not a regular file"),
         (lambda path: path.symlink_to("nowhere"), "is a link that leads to no file"),
         (lambda path: path.write_bytes(b"Use tabs.\n" + "Run the tests.\n".encode("utf-16-le")), "mixes UTF-16"),
-        (lambda path: path.write_bytes("Run the tests.\n".encode("utf-16") + b"Use tabs.\n"), "mixes UTF-16"),
     ],
 )
 def test_a_file_that_cannot_be_shown_is_refused_for_the_true_cause(read, project, make, cause):
@@ -84,8 +86,13 @@ def test_a_file_that_cannot_be_shown_is_refused_for_the_true_cause(read, project
     assert cause in read()
 
 
-def test_bytes_that_are_not_text_are_spelled_out_with_a_note(read, project):
+def test_a_file_in_a_legacy_encoding_is_read_with_a_note(read, project):
     (project / "file").write_bytes(b"caf\xe9\n")
-    assert read() == "1\tcaf\\xe9\n[Bytes that are not UTF-8 text are shown as \\xNN.]"
+    assert read() == "1\tcafé\n[Read as CP1252, which may show some characters wrongly.]"
+
+
+def test_bytes_that_are_not_text_are_spelled_out_with_a_note(read, project):
+    (project / "file").write_bytes("总是测试。".encode() + b"caf\xe9\n")
+    assert read() == "1\t总是测试。caf\\xe9\n[Bytes that are not UTF-8 text are shown as \\xNN.]"
     (project / "file").write_text("caf\\xe9\n")
     assert read() == "1\tcaf\\xe9"

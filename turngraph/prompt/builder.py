@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from turngraph.backends import Backend
-from turngraph.errors import InputError
+from turngraph.errors import InputError, StorageError
 from turngraph.models.tokens import count_text
 from turngraph.prompt.blocks import TEXT, Block
 from turngraph.prompt.context_files import char_cap, cut_to, project_context
 from turngraph.prompt.environment import environment_facts, working_folder
-from turngraph.prompt.guidance import model_guidance, platform_hint, tool_guidance
-from turngraph.prompt.memory import FILES, Memory, Target
+from turngraph.prompt.guidance import model_guidance, platform_hint, self_introduction, tool_guidance
+from turngraph.prompt.memory import FILES, FileMemory, Memory, StoreMemory, Target
 from turngraph.prompt.project_files import read_or_warn
 from turngraph.prompt.skills import skill_roots
 from turngraph.prompt.skills_index import skills_index
@@ -82,16 +82,21 @@ class PromptBuilder:
     backend: Backend | None = None
     guidance: Mapping[str, str] = field(default_factory=dict)
     memory: Memory | None = None
+    """Where this run's person keeps memory and skills."""
+    shows_memory: bool = True
     memory_namespace: str | None = None
     external_memory: ExternalMemory | None = None
     thread_id: str = ""
     started: str = field(default_factory=today)
     warnings: list[NoticeEvent] = field(default_factory=list)
+    is_incomplete: bool = False
+    """A store or a hook failed, so the prompt lacks a part that the next turn should try for again."""
 
     def build(self) -> Prompt:
         blocks = list(self.blocks())
         place = next((index for index, block in enumerate(blocks) if block.name == CALLER), 0)
-        before, after = (_text_of(part) for part in (blocks[:place], blocks[place + (not self.is_middleware) :]))
+        before = _text_of(blocks[:place])
+        after = _text_of(block for block in blocks[place:] if block.name != CALLER)
         prompt = Prompt(
             text=_text_of(blocks),
             blocks=[{"name": b.name, "tier": b.tier, "tokens": count_text(b.text)} for b in blocks if b.text],
@@ -115,6 +120,7 @@ class PromptBuilder:
                 "the caller dropped it",
             )
             yield Block("general guidance", "stable", TEXT["general"])
+        yield self_introduction(self.tools, self.backend)
         yield from tool_guidance(self.tools, self.settings, self.guidance, self.tool_names)
         if is_whole:
             yield from model_guidance(self.model, bool(self.tools), self.settings)
@@ -134,9 +140,8 @@ class PromptBuilder:
         yield Block("date and model", "volatile", f"{started} {thread}".strip())
 
     def _soul(self) -> str:
-        """An embedded agent that names no folder does not take on its host's personality."""
         settings = self.settings
-        if not (settings.names_a_folder if settings.load_soul is None else settings.load_soul):
+        if settings.home is None or settings.load_soul is False or "home" not in settings.model_fields_set:
             return ""
         path = settings.home / "SOUL.md"
         text = read_or_warn(path, self.warnings)
@@ -145,13 +150,18 @@ class PromptBuilder:
     def _skills(self) -> Block:
         if not any(tool in self.tools for tool in SKILL_TOOLS):
             return Block("skills index", "stable", why_absent="no skill tool is installed")
-        index, notices = skills_index(self.tools, self.window, self.settings)
+        try:
+            users_files = self.memory.skill_files() if isinstance(self.memory, StoreMemory) else {}
+        except StorageError as error:
+            self._go_without("store", f"the user's own skills could not be read: {error}")
+            users_files = {}
+        index, notices = skills_index(self.tools, self.window, self.settings, users_files)
         missing = (folder for folder in self.settings.skill_dirs if not folder.is_dir())
         self.warnings += [
             *notices,
             *(warning("skill", f"{folder}: is in skill_dirs but is no folder") for folder in missing),
         ]
-        folders = ", ".join(map(str, skill_roots(self.settings)))
+        folders = ", ".join(map(str, skill_roots(self.settings))) or "any folder"
         return Block("skills index", "stable", index, f"no usable skill in {folders}")
 
     def _environment(self) -> Block:
@@ -172,17 +182,21 @@ class PromptBuilder:
 
     def _memory(self, target: Target, is_enabled: bool) -> Block:
         name = FILES[target]
-        if self.memory is None or not is_enabled:
-            return Block(
-                name, "volatile", why_absent="it is switched off" if self.memory else "no memory tool is installed"
-            )
+        if self.memory is None or not self.shows_memory:
+            return Block(name, "volatile", why_absent="no memory tool is installed")
+        if not is_enabled:
+            return Block(name, "volatile", why_absent="it is switched off")
         try:
-            text = self.memory.read(target).strip()
+            text = self.memory.read(name, lambda problem: self.warnings.append(warning("encoding", problem))).strip()
+        except StorageError as error:
+            self._go_without("store", f"the user's {name} could not be read: {error}")
+            return Block(name, "volatile", why_absent="the store failed")
         except InputError as error:
             self.warnings.append(warning("unreadable_file", f"{error}; it was left out"))
             return Block(name, "volatile", why_absent="it cannot be read")
         cap = min(self.settings.memory_max_chars, char_cap([text], self.window // 2, None))
-        text = cut_to(text, cap, self.settings.home / name, self.warnings)
+        place = self.memory.home / name if isinstance(self.memory, FileMemory) else f"{name} in the store"
+        text = cut_to(text, cap, place, self.warnings)
         return Block(name, "volatile", text and TEXT[f"{target}_block"].format(text=text), "it is empty")
 
     def _external_memory(self) -> Block:
@@ -191,6 +205,10 @@ class PromptBuilder:
         try:
             text = self.external_memory(self.memory_namespace) or ""
         except Exception as error:  # noqa: BLE001 - the caller's hook; a turn can do without it
-            self.warnings.append(warning("external_memory", f"the external_memory hook failed: {error!r}"))
+            self._go_without("external_memory", f"the external_memory hook failed: {error!r}")
             text = ""
         return Block("external memory", "volatile", text, "the hook gave nothing")
+
+    def _go_without(self, reason: str, problem: str) -> None:
+        self.is_incomplete = True
+        self.warnings.append(warning(reason, f"{problem}; the next turn tries again"))

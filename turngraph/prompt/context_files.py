@@ -29,10 +29,11 @@ def char_cap(texts: Sequence[str], window: int, chosen: int | None) -> int:
     return min(cap, int(holds * len(sample) / max(count_text(sample), 1)))
 
 
-def cut_to(text: str, cap: int, path: Path, warnings: list[NoticeEvent]) -> str:
+def cut_to(text: str, cap: int, path: Path | str, warnings: list[NoticeEvent]) -> str:
     if len(text) <= cap:
         return text
-    head, tail = int(cap * HEAD_SHARE), int(cap * TAIL_SHARE)
+    head = int(cap * HEAD_SHARE)
+    tail = int(cap * TAIL_SHARE)
     message = f"{path}: {len(text):,} characters were cut to {head + tail:,} to fit the prompt"
     warnings.append({"type": "truncation", "reason": "context_file", "message": message})
     note = TEXT["file_cut"].format(chars=len(text) - head - tail, path=path)

@@ -3,7 +3,9 @@
 import platform
 from collections.abc import Collection, Iterator, Mapping
 from fnmatch import fnmatchcase
+from pathlib import Path
 
+from turngraph.backends import Backend, LocalBackend
 from turngraph.prompt.blocks import TEXT, Block
 from turngraph.settings import ModelSwitch, Settings
 from turngraph.state.tool_names import ToolNames
@@ -11,6 +13,21 @@ from turngraph.state.tool_names import ToolNames
 ENFORCED_MODELS = ("gpt", "codex", "gemini", "gemma", "grok", "glm", "qwen", "deepseek")
 EXECUTION_MODELS = ("gpt", "codex", "grok", "deepseek", "kimi", "qwen", "glm", "minimax", "mistral")
 GOOGLE_MODELS = ("gemini", "gemma")
+_PACKAGE = Path(__file__).resolve().parents[1]
+
+
+def manual_pages() -> list[Path]:
+    """The README comes first. A wheel has the manual inside the package, and a clone has it at its root."""
+    for folder in (_PACKAGE / "manual", _PACKAGE.parent):
+        if (folder / "docs/compression.md").is_file():
+            return [folder / "README.md", *sorted(folder.glob("docs/*.md"))]
+    return []
+
+
+def self_introduction(tools: Collection[str], backend: Backend | None) -> Block:
+    if "read_file" in tools and isinstance(backend, LocalBackend) and (pages := manual_pages()):
+        return Block("self-introduction", "stable", TEXT["manual_in_files"].format(path=pages[0]))
+    return Block("self-introduction", "stable", why_absent="there is no read_file on this machine")
 
 
 def _memory_guidance(settings: Settings) -> str:

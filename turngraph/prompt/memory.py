@@ -1,4 +1,4 @@
-"""Where memory is kept: two files in the home folder, or for each user two entries in the graph's store."""
+"""Where a person's memory and own skills are kept: in the home folder, or for each named user in the graph's store."""
 
 import json
 import os
@@ -8,33 +8,17 @@ from typing import Literal, NamedTuple, Protocol
 
 from filelock import FileLock
 
-from turngraph.errors import SettingsError
+from turngraph.settings import Settings
 from turngraph.storage.database import WAIT_SECONDS
 from turngraph.storage.shelf import Shelf
-from turngraph.textfiles import read_text, write_atomically
+from turngraph.textfiles import Warn, read_text, write_atomically
 
 Target = Literal["memory", "user"]
 FILES: dict[Target, str] = {"memory": "MEMORY.md", "user": "USER.md"}
-_KIND, _LOCKS, _FIRST_FORMAT, _OWNER = "user_memory", "memory_locks", "memory", "owner"
-
-
-class Memory(Protocol):
-    def read(self, target: Target) -> str: ...
-
-    def update(self, target: Target, change: Callable[[str], str]) -> None: ...
-
-
-class FileMemory:
-    def __init__(self, home: Path) -> None:
-        self.home = home
-
-    def read(self, target: Target) -> str:
-        path = self.home / FILES[target]
-        return read_text(path) if os.path.lexists(path) else ""
-
-    def update(self, target: Target, change: Callable[[str], str]) -> None:
-        with FileLock(self.home / ".memory.lock", timeout=WAIT_SECONDS):
-            write_atomically(self.home / FILES[target], change(self.read(target)))
+_SKILLS = "skills.json"
+_KIND = "user_memory"
+_LOCKS = "memory_locks"
+_FIRST_FORMAT = "memory"
 
 
 class User(NamedTuple):
@@ -54,42 +38,99 @@ class User(NamedTuple):
         return self._joined("/-/" if self.namespace.startswith("/") else "/") or None
 
     @property
-    def first_format_key(self) -> str:
-        """Where the first release kept this user's memory. Two users could have the same."""
-        return self._joined("/")
+    def first_format_key(self) -> str | None:
+        """Where the first release kept this user's memory. None if it gave another pair of names the same place."""
+        if all(self) and (self.identity.endswith("/") or self.namespace.startswith("/")):
+            return None
+        return self._joined("/") or None
 
     def _joined(self, separator: str) -> str:
         return separator.join(name.replace("/", "//") for name in self if name)
 
 
+class Memory(Protocol):
+    def read(self, name: str, warn: Warn | None = None) -> str: ...
+
+    def update(self, name: str, change: Callable[[str], str]) -> None: ...
+
+
+class FileMemory:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+
+    def read(self, name: str, warn: Warn | None = None) -> str:
+        path = self.home / name
+        return read_text(path, warn=warn) if os.path.lexists(path) else ""
+
+    def update(self, name: str, change: Callable[[str], str]) -> None:
+        with FileLock(self.home / ".memory.lock", timeout=WAIT_SECONDS):
+            write_atomically(self.home / name, change(self.read(name)))
+
+
 class StoreMemory:
-    def __init__(self, shelf: Shelf, user: User) -> None:
-        self.shelf, self.user = shelf, user
+    def __init__(self, store: Shelf, user: User) -> None:
+        self._store = store
+        self._user = user
 
-    def read(self, target: Target) -> str:
-        saved = self.shelf.get(_KIND, self.user.key, FILES[target])
-        return (self._from_first_format(target) if saved is None else saved).decode()
+    def read(self, name: str, warn: Warn | None = None) -> str:
+        saved = self._store.get(_KIND, self._user.key, name)
+        if saved is None and name != _SKILLS and (old_key := self._first_format_key()):
+            saved = self._store.get(_FIRST_FORMAT, old_key, name)
+        return (saved or b"").decode()
 
-    def update(self, target: Target, change: Callable[[str], str]) -> None:
-        with self.shelf.exclusive(_LOCKS, self.user.key):
-            text = change(self.read(target))
-            self.shelf.put(_KIND, self.user.key, FILES[target], text.encode(errors="backslashreplace"))
+    def update(self, name: str, change: Callable[[str], str]) -> None:
+        with self._store.exclusive(_LOCKS, self._user.key):
+            text = change(self.read(name))
+            self._store.put(_KIND, self._user.key, name, text.encode(errors="backslashreplace"))
 
-    def _from_first_format(self, target: Target) -> bytes:
-        """An old entry belongs to whoever reads it first, and always to the user who could not have forged its key."""
-        user, old_key = self.user, self.user.first_format_key
-        if not (saved := self.shelf.get(_FIRST_FORMAT, old_key, FILES[target])):
-            return b""
-        owner = self.shelf.get(_FIRST_FORMAT, old_key, _OWNER)
-        if owner != user.key.encode():
-            if owner and (not user.identity or user.namespace.startswith("/")):
-                return b""
-            self.shelf.put(_FIRST_FORMAT, old_key, _OWNER, user.key.encode())
-        return saved
+    def skill_files(self) -> dict[str, str]:
+        """The text of each file of this user's skills, by its relative path."""
+        return dict(json.loads(self.read(_SKILLS) or "{}"))
+
+    def update_skill_files(self, change: Callable[[dict[str, str]], dict[str, str]]) -> None:
+        self.update(_SKILLS, lambda saved: json.dumps(change(json.loads(saved or "{}")), sort_keys=True))
+
+    def delete(self) -> None:
+        """Delete all of this user's memory and skills."""
+        if old_key := self._first_format_key():
+            self._store.clear(_FIRST_FORMAT, old_key)
+        self._store.clear(_KIND, self._user.key)
+        self._store.clear(_LOCKS, self._user.key)
+
+    def _first_format_key(self) -> str | None:
+        """An entry that is on record as an authenticated user's is closed to a namespace of the same name."""
+        key = self._user.first_format_key
+        if key is None or self._user.identity:
+            return key
+        owner = self._store.get(_FIRST_FORMAT, key, "owner")
+        return key if owner in (None, self._user.key.encode()) else None
+
+
+def personal_memory(user: User, store: Shelf | None, settings: Settings) -> Memory | None:
+    """A named user never gets the files, and a run that names nobody gets nothing unless there is only one user."""
+    if not any(user):
+        if not settings.single_user:
+            return None
+        if settings.home:
+            return FileMemory(settings.home)
+    return None if store is None else StoreMemory(store, user)
+
+
+def why_no_memory(tool: str, user: User, settings: Settings) -> str:
+    """What the caller must do for a personal tool to work."""
+    if any(user):
+        return f"with a memory_namespace, {tool} needs a store: pass store= to the agent"
+    if settings.single_user:
+        return f"{tool} needs a place to write: set home in the settings, or pass store= to the agent"
+    return (
+        f"{tool} needs to know whose run this is: pass context={{'memory_namespace': USER}} to each run (your own "
+        "context_schema needs that field too), or set single_user=True if only one person uses this agent"
+    )
 
 
 def memory_for(user: User, store: Shelf | None, home: Path) -> Memory:
-    """A named user never falls back to the files, which every user of the server would share."""
+    from turngraph.errors import SettingsError
+
     if not any(user):
         return FileMemory(home)
     if store is None:

@@ -4,7 +4,7 @@ import difflib
 import platform
 import sys
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import groupby, islice
 from pathlib import Path
 
@@ -12,20 +12,20 @@ from cachetools import LRUCache, cached
 
 from turngraph.models.tokens import CHARS_PER_TOKEN, count_text
 from turngraph.prompt.blocks import TEXT
-from turngraph.prompt.skill_fields import Skill, shortened
-from turngraph.prompt.skills import Library, Manifest, load_library, manifest_of, skill_roots
+from turngraph.prompt.skills import Library, Manifest, Skill, load_library, manifest_of, shortened
 from turngraph.settings import Settings
 from turngraph.state.events import NoticeEvent, warning
 
 DESCRIPTION_CHARS = 60
-WHOLE_WINDOW_SHARE, WHOLE_MAX_TOKENS = 0.05, 10_000
+WHOLE_WINDOW_SHARE = 0.05
+WHOLE_MAX_TOKENS = 10_000
 """The budget within which the index shows descriptions whole."""
 CACHED_INDEXES = 8
 MAX_WINDOW_SHARE = 0.2
 _SYSTEM_NAMES = {"darwin": "macos", "mac": "macos", "osx": "macos", "win32": "windows", "win": "windows"}
 _SYSTEMS = {"macos", "linux", "windows"}
 _NAMED_IN_WARNING = 20
-_BUILTIN_TOOLS = ("terminal", "read_file", "memory")
+_BUILTIN_TOOLS = ("terminal", "read_file", "write_file", "edit_file", "memory")
 _SIMILAR_NAME = 0.8
 _MAX_CHECKED_NAMES = 50
 
@@ -58,24 +58,34 @@ def toolsets_of(tools: Collection[str], settings: Settings) -> frozenset[str]:
     return frozenset({*named, *tools, *(tool.split("_")[0] for tool in tools)})
 
 
-def skills_index(tools: Collection[str], window: int, settings: Settings) -> tuple[str, list[NoticeEvent]]:
+def skills_index(
+    tools: Collection[str], window: int, settings: Settings, users_files: Mapping[str, str]
+) -> tuple[str, list[NoticeEvent]]:
     """The text for the prompt. The manifest is part of the key, so an edit by hand is seen without a restart."""
-    manifest, folded = manifest_of(skill_roots(settings)), settings.folded_skill_categories
-    toolsets, disabled = toolsets_of(tools, settings), disabled_names(settings)
-    return _index(manifest, settings.home, frozenset(tools), toolsets, disabled, folded, window)
+    return _index(
+        manifest_of(settings),
+        tuple(users_files.items()),
+        settings.home,
+        frozenset(tools),
+        toolsets_of(tools, settings),
+        disabled_names(settings),
+        settings.folded_skill_categories,
+        window,
+    )
 
 
 @cached(LRUCache(CACHED_INDEXES), lock=threading.Lock())
 def _index(
     manifest: Manifest,
-    home: Path,
+    users_files: tuple[tuple[str, str], ...],
+    home: Path | None,
     tools: frozenset[str],
     toolsets: frozenset[str],
     disabled: frozenset[str],
     folded: tuple[str, ...],
     window: int,
 ) -> tuple[str, list[NoticeEvent]]:
-    library = load_library(manifest, home)
+    library = load_library(manifest, home, dict(users_files))
     enabled = [skill for skill in library.skills if is_enabled(skill, disabled)]
     skills = [skill for skill in enabled if not skill.is_user_only and _is_wanted(skill, tools, toolsets)]
     problems = [*library.problems, *_misspelt_needs(enabled, tools, toolsets)]
@@ -88,7 +98,8 @@ def _index(
 def _misspelt_needs(skills: Sequence[Skill], tools: Collection[str], toolsets: Collection[str]) -> Iterator[str]:
     """A skill may rightly need a tool that this agent lacks. A name that is nearly a tool's is more likely a typo."""
     for key, there in (("requires_tools", tools), ("requires_toolsets", toolsets)):
-        known, needed_by = {*there, *_BUILTIN_TOOLS}, dict[str, list[str]]()
+        known = {*there, *_BUILTIN_TOOLS}
+        needed_by: dict[str, list[str]] = {}
         for skill in skills:
             for name in sorted(set(skill.conditions.get(key, ())) - known):
                 needed_by.setdefault(name, []).append(skill.path)

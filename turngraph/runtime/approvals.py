@@ -50,10 +50,12 @@ def _reviewed(request: ToolCallRequest) -> ToolCallRequest | ToolMessage:
         message = f"{call['name']} needs approval and was not run: only an agent with a checkpointer can pause to ask"
         scope.emit(warning("approval", message))
         return error_result(call, TEXT["nobody_to_ask"].format(reason=reason))
+    # A hook that retries the call must not make it ask again, and the tool's runtime is what outlasts such a retry.
+    decisions = vars(request.runtime).setdefault("_turngraph_decisions", {})
     asked = as_json([call["name"], call["args"]])
-    if asked not in scope.decisions:  # A hook that retries the call must not make it ask again.
-        scope.decisions[asked] = as_decision(interrupt(_question(call, reason)))
-    return _decided(request, scope.decisions[asked])
+    if asked not in decisions:
+        decisions[asked] = as_decision(interrupt(_question(call, reason)))
+    return _decided(request, decisions[asked])
 
 
 def _why_ask(tool: BaseTool, arguments: Mapping[str, Any]) -> str:

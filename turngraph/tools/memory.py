@@ -1,14 +1,18 @@
 """`memory`: writes at once, while the prompt keeps its snapshot until the cache is lost anyway."""
 
 import re
+import unicodedata
 from typing import Literal
 
 from langchain_core.tools import ToolException
 
-from turngraph.prompt.memory import Target
+from turngraph.prompt.memory import FILES, Target
 from turngraph.tools.scope import builtin, current_call
 
 _BULLET = re.compile(r"\s*(?:[-*+•]\s+(?=\S))*")
+_WORD_BREAK = re.compile(r"[\s。、]|(?<!\d),")
+_OPENING_MARKS = "\"'`“„‘«「(¿¡"
+_CLOSING_MARKS = "\"'`”“»」).,;:!?।؟،"
 
 
 @builtin()
@@ -18,8 +22,11 @@ def memory(
     content: str = "",
     old_text: str = "",
 ) -> str:
-    scope, content, old_text = current_call(), _single_spaced(content), _single_spaced(old_text)
-    settings, result = scope.settings, "Saved."
+    scope = current_call()
+    settings = scope.settings
+    content = _single_spaced(content)
+    old_text = _single_spaced(old_text)
+    result = "Saved."
     if scope.memory is None or not (settings.memory_enabled if target == "memory" else settings.user_profile_enabled):
         raise ToolException(f"the target {target!r} is switched off")
     if action != "remove" and not content:
@@ -29,10 +36,14 @@ def memory(
         nonlocal result
         lines = saved.splitlines()
         if action == "add":
-            lines += [] if f"- {_fact_in(content)}" in lines else [f"- {_fact_in(content)}"]
+            if same := next((line for line in lines if _gist_of(line) == _gist_of(content)), None):
+                result = f"Already saved, as: {_fact_in(same)}"
+            else:
+                lines.append(f"- {_fact_in(content)}")
         elif action == "remove":
             old = _fact_meant(old_text, saved)
-            lines, result = [line for line in lines if _fact_in(line) != old], f"Removed the line: {old}"
+            lines = [line for line in lines if _fact_in(line) != old]
+            result = f"Removed the line: {old}"
         else:
             old = _fact_meant(old_text, saved)
             new = _replaced(old, old_text, content)
@@ -45,7 +56,7 @@ def memory(
             )
         return text
 
-    scope.memory.update(target, change)
+    scope.memory.update(FILES[target], change)
     return result
 
 
@@ -61,9 +72,17 @@ def _fact_in(line: str) -> str:
     return _single_spaced(line.removeprefix(_bullet_of(line)))
 
 
+def _gist_of(line: str) -> str:
+    """A fact without its capitals and the punctuation around its words. `C++`, `-5` and `1.5` keep their meaning."""
+    fact = unicodedata.normalize("NFKC", _fact_in(line)).casefold().replace("’", "'")
+    words = (word.lstrip(_OPENING_MARKS).rstrip(_CLOSING_MARKS) for word in _WORD_BREAK.split(fact))
+    return " ".join(word for word in words if word.strip("-–—")) or fact
+
+
 def _fact_meant(old_text: str, saved: str) -> str:
     """A line that is quoted whole wins over longer ones, and copies count as one. Otherwise neither could be named."""
-    lines, quoted = saved.splitlines() if old_text else [], _fact_in(old_text)
+    lines = saved.splitlines() if old_text else []
+    quoted = _fact_in(old_text)
     facts = {_fact_in(line) for line in lines if old_text in _single_spaced(line) or _fact_in(line) == quoted}
     if quoted in facts:
         return quoted

@@ -9,6 +9,7 @@ from langchain_core.messages import AnyMessage
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
 from turngraph.backends import Backend, Cancellation, CommandResult
+from turngraph.compression.roles import GUESSED, ToolRoles
 from turngraph.prompt.memory import Memory
 from turngraph.recall.passages import Searcher
 from turngraph.recall.sessions import ThreadReader
@@ -50,9 +51,8 @@ class CallScope:
     """Pauses the run with a question, and returns the answer when it is resumed."""
     reviewed_tools: Collection[str]
     tool_names: ToolNames
+    roles: ToolRoles = GUESSED
     cancellation: Cancellation = field(default_factory=Cancellation)
-    decisions: dict[str, Mapping[str, Any]] = field(default_factory=dict)
-    """What the user has decided about this call, by the name and arguments that they were shown."""
 
     @property
     def page(self) -> Budget:

@@ -2,15 +2,18 @@
 
 import re
 import shlex
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from langchain_core.messages import ToolMessage
+from langchain_core.tools import ToolException
 
-from turngraph.backends import Backend
+from turngraph.backends import Backend, CommandResult
 from turngraph.errors import InputError
-from turngraph.models.tokens import count_message
-from turngraph.state.events import Event, warning
+from turngraph.models.tokens import count_message, count_text
+from turngraph.recall.entries import span_of
+from turngraph.state.events import Event
 from turngraph.state.messages import (
     MAX_NESTING,
     PREVIEW,
@@ -21,22 +24,32 @@ from turngraph.state.messages import (
     nests_too_deep,
     payload_of,
     previewed,
+    ref_of,
     spill_of,
     with_valid_unicode,
 )
 from turngraph.state.tool_names import ToolNames
 from turngraph.storage.results import store_result
+from turngraph.storage.search import TextIndex
 from turngraph.storage.shelf import Shelf
 from turngraph.tools.budgets import Budget
+from turngraph.tools.scope import CallScope
 from turngraph.tools.text import TEXT
 
 MAX_RESULT_CHARS = 200_000_000
 _NOTE = Budget(250, 70)
 """What a preview adds to the text that it shows."""
 _HEAD_SHARE = 0.6
+_MAX_EXCERPTED_CHARS = 1_000_000
+_PASSAGE_LINES = 12
+_EXCERPT_LABEL = Budget(30, 8)
 _BACKEND_SECONDS = 60
+_SHOWN_PATH = "/tmp/turngraph-result."
+"""With a ref after it, this stands for a spilled result in a command."""
 # Through standard input: as an argument, the text would pass the system's limit just when it needs spilling.
-_WRITE_FILE = 'f=$(mktemp "${TMPDIR:-/tmp}/turngraph-result.XXXXXXXX") && cat > "$f" && echo "$f"'
+_WRITE_FILE = """\
+f=$(mktemp "${TMPDIR:-/tmp}/turngraph-result.XXXXXXXX") || exit
+cat > "$f" && echo "$f" || { rm -f "$f"; exit 1; }"""
 _OUR_FILE = re.compile(r"/.{0,400}turngraph-result\.\w{8}")
 
 
@@ -54,22 +67,19 @@ def storable(result: ToolMessage) -> ToolMessage:
 class Spiller:
     shelf: Shelf
     thread_id: str
-    backend: Backend | None
+    has_terminal: object
     preview_chars: int
     emit: Callable[[Event], None]
     tool_names: ToolNames
     excerpts: Callable[[ToolMessage, int, int], str]
     """What to show of a result between two offsets, besides its head and tail."""
+    is_checkpointed: bool = True
+    """If not, the caller's messages are the only transcript, so they must hold each result whole."""
 
     def single(self, result: ToolMessage, budget: Budget, is_answer: bool) -> ToolMessage:
-        """An answer for the caller stays whole in the transcript, and only the model sees its preview."""
         if budget.holds(payload_of(result)):
             return result
-        spilled = self._spill(result, budget, "result over its threshold")
-        if not is_answer:
-            return spilled
-        preview = {PREVIEW: spilled.content} if spill_of(spilled) else {}
-        return result.model_copy(update={"additional_kwargs": {**spilled.additional_kwargs, **preview}})
+        return self._spill(result, budget, "result over its threshold", is_answer)
 
     def round(self, results: Sequence[ToolMessage], budget: Budget, paged: Collection[str]) -> list[ToolMessage]:
         """Spill the largest results first, until the round is within its budget."""
@@ -79,56 +89,100 @@ class Spiller:
         for index in sorted(range(len(results)), key=lambda index: -chars[index]):
             if sum(chars) <= budget.chars and sum(tokens) <= budget.tokens:
                 break
-            result, each = results[index], budget.share(len(results))
+            result = results[index]
+            each = budget.share(len(results))
             shown = min(self.preview_chars + _NOTE.chars, max(each.chars, _NOTE.chars))
             if result.name not in paged and not spill_of(result) and chars[index] > shown:
-                results[index] = self._spill(result, each, "round over its budget")
-                chars[index], tokens[index] = len(payload_of(results[index])), count_message(results[index])
+                results[index] = self._spill(result, each, "round over its budget", is_answer=False)
+                chars[index] = len(payload_of(previewed(results[index])))
+                tokens[index] = count_message(previewed(results[index]))
         return results
 
-    def _spill(self, result: ToolMessage, budget: Budget, reason: str) -> ToolMessage:
-        text, spill = payload_of(result), None
+    def _spill(self, result: ToolMessage, budget: Budget, reason: str, is_answer: bool) -> ToolMessage:
+        """What the caller needs whole stays whole in the transcript, and only the model sees its preview."""
+        text = payload_of(result)
         try:
             spill = store_result(self.shelf, self.thread_id, text)
         except Exception as error:  # noqa: BLE001 - any store, failing in its own way; the budget must hold regardless
+            spill = None
             reason += f"; it was not kept, because {error}"
-        if spill and self.backend and (path := self._write_to(self.backend, text)):
-            spill["path"] = path
         ref = spill["hash"][:REF_CHARS] if spill else None
         self.emit({"type": "spill", "tool": result.name or "", "chars": len(text), "ref": ref, "reason": reason})
-        preview, media = self._preview(result, budget, spill), media_of(result)
+        preview = self._preview(result, budget, ref)
+        media = media_of(result)
         content = [{"type": "text", "text": preview}, *media] if media else preview
-        marks = {**result.additional_kwargs, SPILL: spill} if spill else result.additional_kwargs
+        if spill is None:
+            return result if is_answer else result.model_copy(update={"content": content})
+        marks = {**result.additional_kwargs, SPILL: spill}
+        if is_answer or not self.is_checkpointed:
+            return result.model_copy(update={"additional_kwargs": {**marks, PREVIEW: content}})
         return result.model_copy(update={"content": content, "additional_kwargs": marks})
 
-    def _preview(self, result: ToolMessage, budget: Budget, spill: Spill | None) -> str:
+    def _preview(self, result: ToolMessage, budget: Budget, ref: str | None) -> str:
         text = payload_of(result)
         preview = Budget(min(self.preview_chars, budget.chars - _NOTE.chars), budget.tokens - _NOTE.tokens)
         shown = len(preview.prefix_of(text))
         head = int(shown * _HEAD_SHARE)
-        how = (
-            self.tool_names.worded(TEXT["read_on"]).format(ref=spill["hash"][:REF_CHARS], offset=head)
-            if spill
-            else TEXT["not_kept"]
-        )
-        how += TEXT["also_in_file"].format(path=spill["path"]) if spill and "path" in spill else ""
+        how = self.tool_names.worded(TEXT["read_on"]).format(ref=ref, offset=head) if ref else TEXT["not_kept"]
+        if ref and self.has_terminal:
+            how += TEXT["also_in_file"].format(path=_SHOWN_PATH + ref)
         tail = text[len(text) - (shown - head) :]
         parts = {"head": text[:head], "excerpts": self.excerpts(result, head, len(text) - len(tail)), "tail": tail}
         return TEXT["preview"].format(**parts, missing=len(text) - shown, chars=len(text), how=how)
 
-    def _write_to(self, backend: Backend, text: str) -> str | None:
-        try:
-            code, output = backend.run(_WRITE_FILE, text.encode(), _BACKEND_SECONDS)
-            said = output.decode(errors="replace").strip().rpartition("\n")[2]
-        except Exception as error:  # noqa: BLE001 - the caller's backend; the stored copy is enough
-            code, said = 1, repr(error)
-        if code == 0 and _OUR_FILE.fullmatch(said):
-            return said
-        self.emit(warning("spill_file", f"a spilled result could not be copied to the backend: {said[:200]}"))
-        return None
+
+def excerpts_of(text: str, start: int, stop: int, terms: Collection[str], budget: Budget) -> str:
+    """The best passages between two offsets, in the file's order. Each run of them is labelled with its offset."""
+    start = text.find("\n", start) + 1
+    lines = text[start : min(stop, _MAX_EXCERPTED_CHARS)].splitlines(keepends=True)[:-1] if start else []
+    passages = ["".join(lines[at : at + _PASSAGE_LINES]) for at in range(0, len(lines), _PASSAGE_LINES)]
+    index = TextIndex()
+    index.add((number, [passage]) for number, passage in enumerate(passages))
+    chosen = set()
+    for number, _ in index.search(sorted(terms), -1):
+        chars = len(passages[number]) + _EXCERPT_LABEL.chars
+        tokens = count_text(passages[number]) + _EXCERPT_LABEL.tokens
+        if chars <= budget.chars and tokens <= budget.tokens:
+            budget = Budget(budget.chars - chars, budget.tokens - tokens)
+            chosen.add(number)
+    offsets = list(accumulate(map(len, passages), initial=start))
+    labels = {n: f"{TEXT['excerpt'].format(offset=offsets[n])}\n" for n in chosen if n - 1 not in chosen}
+    parts = [labels.get(number, "") + passages[number] for number in sorted(chosen)]
+    return "".join([f"{TEXT['excerpts']}\n", *parts, f"{TEXT['excerpt'].format(offset=stop)}\n"]) if parts else ""
+
+
+def run_with_spilled_files(scope: CallScope, command: str) -> CommandResult:
+    """Each spilled result that the command names is a private file for as long as the command runs, and no longer."""
+    if _SHOWN_PATH not in command or scope.backend is None:
+        return scope.run_command(command)
+    spilled = {_SHOWN_PATH + ref_of(message): message for message in scope.transcript if spill_of(message)}
+    copies: dict[str, str] = {}
+    try:
+        for shown, message in spilled.items():
+            if shown in command:
+                copies[shown] = _write_file(scope.backend, span_of(message, scope.shelf, 0, MAX_RESULT_CHARS))
+                command = command.replace(shown, shlex.quote(copies[shown]))
+        code, output = scope.run_command(command)
+    finally:
+        _remove(scope.backend, copies.values())
+    for shown, path in copies.items():
+        output = output.replace(path.encode(), shown.encode())
+    return CommandResult(code, output)
+
+
+def _write_file(backend: Backend, text: str) -> str:
+    code, output = backend.run(_WRITE_FILE, text.encode(), _BACKEND_SECONDS)
+    said = output.decode(errors="replace").strip().rpartition("\n")[2]
+    if code or not _OUR_FILE.fullmatch(said):
+        raise ToolException(f"the command did not run, because the result could not be copied to a file: {said[:200]}")
+    return said
+
+
+def _remove(backend: Backend, paths: Iterable[str]) -> None:
+    for path in filter(_OUR_FILE.fullmatch, paths):
+        backend.run(f"rm -f -- {shlex.quote(path)}", timeout=_BACKEND_SECONDS)
 
 
 def remove_files(backend: Backend, spills: Collection[Spill]) -> None:
-    for spill in spills:
-        if _OUR_FILE.fullmatch(path := spill.get("path", "")):
-            backend.run(f"rm -f -- {shlex.quote(path)}", timeout=_BACKEND_SECONDS)
+    """Earlier releases kept a file for each spilled result until its thread was deleted."""
+    _remove(backend, (spill.get("path", "") for spill in spills))

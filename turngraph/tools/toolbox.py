@@ -13,8 +13,9 @@ from turngraph.errors import SettingsError
 from turngraph.models.tokens import count_text
 from turngraph.state.messages import as_json, checksum, legal_tool_name
 from turngraph.state.tool_names import ToolNames
-from turngraph.tools import history, memory, read_file, skills, terminal
-from turngraph.tools.catalog import BRIDGES, Catalog
+from turngraph.tools import edit_file, history, memory, read_file, skills, terminal
+from turngraph.tools.bridges import BRIDGES, offered_bridges
+from turngraph.tools.catalog import Catalog
 from turngraph.tools.schemas import AnyTool, Schema, ToolLike, as_tool, name_of_tool, problem_of, schema_of
 from turngraph.tools.scope import PAGES_ITSELF, with_fixed_schema
 
@@ -22,10 +23,12 @@ if TYPE_CHECKING:
     from turngraph.storage.vectors import Vectors
 
 DeferredTools = Sequence[ToolLike] | Callable[[], Sequence[ToolLike]]
-BuiltinName = Literal["terminal", "read_file", "memory", "skills", "session_search"]
+BuiltinName = Literal["terminal", "read_file", "write_file", "edit_file", "memory", "skills", "session_search"]
 
 OPTIONAL: dict[str, tuple[BaseTool, ...]] = {
     "read_file": (read_file.read_file,),
+    "write_file": (edit_file.write_file,),
+    "edit_file": (edit_file.edit_file,),
     "terminal": (terminal.terminal,),
     "memory": (memory.memory,),
     "skills": (skills.skills_list, skills.skill_view, skills.skill_manage),
@@ -139,7 +142,7 @@ class Toolbox:
     def offer(self, tools: Sequence[AnyTool], catalog: Catalog, listing_budget: int, takes_objects: bool) -> Offer:
         """The host's tools, then ours."""
         ours = [with_fixed_schema(tool, schema_of(tool)) for tool in self._history]
-        ours += catalog.bridges(listing_budget, takes_objects) if catalog.tools else []
+        ours += offered_bridges(catalog, listing_budget, takes_objects) if catalog.tools else []
         _refuse_clashes([*(tool.name for tool in ours), *catalog.tools], set(map(name_of_tool, tools)))
         schemas = [schema_of(tool) for tool in (*tools, *ours)]
         extras = [tool if isinstance(tool, dict) else tool.extras or {} for tool in (*tools, *ours)]
