@@ -64,7 +64,7 @@ def test_run_uses_a_tool_and_a_second_process_resumes_with_the_cache_then_report
     assert (first.returncode, first.stdout) == (0, "It is pelican.\n")
     assert "pelican" in provider.requests[1].last
     paths = provider.requests[0].count_text(f"{ROOT} {project}")  # Their length depends on where the tests run.
-    assert provider.requests[0].tokens - paths < 800 + 100  # with the blocks for memory, the machine and the manual
+    assert provider.requests[0].tokens - paths < 800 + 300  # with memory, the machine, the manual and the file tools
     second = turngraph("run", "Again", "--thread", "a")
     assert f"/50,000 (2%) · cached {provider.requests[1].tokens:,}" in second.stderr
 
@@ -75,7 +75,9 @@ def test_run_uses_a_tool_and_a_second_process_resumes_with_the_cache_then_report
     assert "no thread 'a'" in turngraph("report", "a").stderr
 
 
-@pytest.mark.parametrize(("flags", "typed", "made"), [([], "", []), ([], "n\ny\n", ["b"]), (["--yes"], "", ["a", "b"])])
+@pytest.mark.parametrize(
+    ("flags", "typed", "made"), [([], "", []), (["--no-stdin"], "n\ny\n", ["b"]), (["--yes"], "", ["a", "b"])]
+)
 def test_commands_need_approval_unless_it_is_waived(turngraph, provider, project, flags, typed, made):
     provider.will(calls(("terminal", {"command": "touch a # \x1b[2K"}), ("terminal", {"command": "touch b"})))
     done = turngraph("run", "go", *flags, typed=typed)

@@ -10,20 +10,8 @@ import pytest
 
 from tests.support.provider import Refusal, call, calls
 from tests.support.wire.base import Reply, script
-from turngraph.cli import piped
 
 TWO_COMMANDS = calls(("terminal", {"command": "touch a"}), ("terminal", {"command": "touch b"}))
-
-
-@pytest.fixture
-def open_pipe(monkeypatch):
-    """A pipe that is never closed during the run."""
-    monkeypatch.setattr(piped, "FIRST_BYTE_SECONDS", 0.01)
-    monkeypatch.setattr(piped, "SILENCE_SECONDS", 0.01)
-    reader, writer = os.pipe()
-    with os.fdopen(writer, "wb", buffering=0) as file:
-        yield reader, file
-    os.close(reader)
 
 
 def made_in(project):
@@ -47,7 +35,6 @@ def test_with_no_task_the_input_is_the_task(command, provider, task):
     ("arguments", "data", "message"),
     [
         (["go"], b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary"),
-        (["go"], b"one\ncaf\xe9\n", "line 2 is not UTF-8"),
         ([], b" \n", "Missing argument 'TASK'"),
         (["--no-stdin"], b"text", "Missing argument 'TASK'"),
         ([""], b"text", "the task is empty"),
@@ -59,13 +46,17 @@ def test_input_that_cannot_be_used_is_refused_before_any_request(command, provid
     assert message in done.err
 
 
-def test_endless_text_is_refused_and_endless_yes_approves(command, provider, project):
-    with subprocess.Popen(["yes", "words"], stdout=subprocess.PIPE) as source:
-        assert "over the limit of 10,000,000 bytes" in command("run", "go", stdin=source.stdout.fileno()).err
-    provider.will(TWO_COMMANDS)
+def test_endless_input_is_refused_unless_it_is_kept_for_approvals(command, provider, project):
     with subprocess.Popen(["yes"], stdout=subprocess.PIPE) as source:
-        command("run", "go", stdin=source.stdout.fileno())
+        assert "over the limit of 10,000,000 bytes" in command("run", "go", stdin=source.stdout.fileno()).err
+        provider.will(TWO_COMMANDS)
+        command("run", "go", "--no-stdin", stdin=source.stdout.fileno())
     assert (provider.requests[0].last, made_in(project)) == ("go", ["a", "b"])
+
+
+def test_input_in_a_legacy_encoding_is_sent_with_a_warning(command, provider):
+    assert "was read as cp1252" in command("run", "go", stdin="It’s in the café.".encode("cp1252")).err
+    assert "It’s in the café." in provider.requests[0].last
 
 
 def test_a_document_cannot_approve_a_command(command, provider, project):
@@ -74,10 +65,9 @@ def test_a_document_cannot_approve_a_command(command, provider, project):
     assert (made_in(project), done.err.count("Declined")) == ([], 2)
 
 
-def test_a_lone_no_is_sent_only_with_the_stdin_flag_and_the_user_is_told(command, provider):
-    assert "--stdin sends it" in command("run", "Translate", stdin=b"no\n").err
-    command("run", "Translate", "--stdin", stdin=b"no\n")
-    assert ["<stdin>\nno\n" in request.last for request in provider.requests] == [False, True]
+def test_a_lone_no_is_sent_like_any_other_text(command, provider):
+    command("run", "Translate", stdin=b"no\n")
+    assert "<stdin>\nno\n" in provider.requests[0].last
 
 
 def test_no_stdin_leaves_the_input_for_answers_with_reasons(command, provider, project):
@@ -87,43 +77,26 @@ def test_no_stdin_leaves_the_input_for_answers_with_reasons(command, provider, p
     assert "not that one" in provider.requests[1].results[0]
 
 
-@pytest.mark.parametrize(("early", "late", "made"), [(b"", b"n\ny\n", ["b"]), (b"y\n", b"n\n", ["a"])])
-def test_a_pipe_that_stays_open_does_not_hang_and_still_answers(
-    command, provider, project, open_pipe, early, late, made
-):
-    reader, writer = open_pipe
-    writer.write(early)
-    provider.will(lambda _: writer.write(late) and TWO_COMMANDS)
-    assert command("run", "go", stdin=reader).code == 0
-    assert (provider.requests[0].last, made_in(project)) == ("go", made)
+@pytest.mark.parametrize("is_blocking", [True, False])
+def test_a_slow_pipe_is_waited_for(command, provider, monkeypatch, is_blocking):
+    monkeypatch.setattr("turngraph.cli.run._SILENCE_SECONDS", 0)
+    reader, writer = os.pipe()
+    os.set_blocking(reader, is_blocking)
+    os.write(writer, b"early ")
+    threading.Timer(0.5, lambda: (os.write(writer, b"late"), os.close(writer))).start()
+    assert "Waiting for standard input" in command("run", "go", stdin=reader).err
+    os.close(reader)
+    assert "early late" in provider.requests[0].last
 
 
-def test_text_that_comes_too_late_approves_nothing(command, provider, project, open_pipe):
-    reader, writer = open_pipe
-    provider.will(lambda _: writer.write(b"y\na log\n") and TWO_COMMANDS)
-    assert "too late" in command("run", "go", stdin=reader).err
-    assert made_in(project) == []
-
-
-def test_text_in_a_pipe_that_is_never_closed_is_sent_with_a_warning(command, provider, open_pipe):
-    open_pipe[1].write(b"a log\n")
-    assert "sending what came" in command("run", "go", stdin=open_pipe[0]).err
-    assert "a log" in provider.requests[0].last
-
-
-def test_the_stdin_flag_waits_for_slow_input(command, provider, open_pipe, monkeypatch):
-    reader, writer = open_pipe
-    monkeypatch.setattr(piped, "FIRST_BYTE_SECONDS", 0)
-    threading.Timer(0.3, lambda: (writer.write(b"slow"), writer.close())).start()
-    command("run", "go", "--stdin", stdin=reader)
-    assert "slow" in provider.requests[0].last
-
-
-def test_a_loop_over_a_file_of_tasks_keeps_its_file(command, provider, project):
-    (project / "tasks").write_text("first\nsecond\n")
-    with (project / "tasks").open("rb", buffering=0) as tasks:
-        command("run", tasks.readline().decode().strip(), stdin=tasks.fileno())
-        assert (provider.requests[0].last, tasks.read()) == ("first", b"second\n")
+@pytest.mark.parametrize(
+    ("text", "reason"), [("DELETE FROM orders", "length"), ("I will", "content_filter"), ("", "stop")]
+)
+def test_a_reply_that_is_not_whole_is_a_failure(command, provider, text, reason):
+    provider.default = {"role": "assistant", "content": text, "finish_reason": reason}
+    done = command("run", "go", "--json")
+    outcome = json.loads(done.out)
+    assert (done.code, outcome["answer"], outcome["error"]["type"]) == (1, None, "IncompleteAnswerError")
 
 
 def test_json_holds_the_answer_the_calls_the_usage_and_the_events(command, provider, project):

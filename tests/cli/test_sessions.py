@@ -5,8 +5,9 @@ import re
 
 import pytest
 
+from tests.support.hosts import both_hosts
 from tests.support.provider import call, calls
-from tests.support.talk import ROOT, say
+from tests.support.talk import ROOT, THREAD, say
 
 
 def test_continue_takes_the_last_thread_of_this_folder(command, provider, project, tmp_path):
@@ -85,8 +86,11 @@ def test_an_agent_that_cannot_read_files_here_gets_a_tool_for_the_manual(command
     assert "its pages are README.md" in refusal
 
 
-def test_a_library_agent_is_told_nothing_about_the_manual(build, provider, project):
-    build(builtin_tools=["read_file"], platform="cli", cwd=project).invoke(
-        say("hi"), {"configurable": {"thread_id": 1}}
-    )
-    assert "manual" not in provider.requests[0].system.replace(str(project), "")
+@both_hosts
+def test_a_library_agent_is_told_of_the_manual_only_if_it_can_read_it(build, provider, project):
+    provider.will(lambda request: call("read_file", path=re.search(r"manual: (.*README\.md)", request.system)[1]))
+    build(builtin_tools=["read_file"], cwd=project).invoke(say("hi"), THREAD)
+    assert "# turngraph" in provider.requests[1].last
+    build(builtin_tools=["read_file"], backend_command="env", checkpointer=None).invoke(say("hi"))
+    build(checkpointer=None).invoke(say("hi"))
+    assert not any("its manual" in request.system for request in provider.requests[2:])

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import click
+from langchain.agents.middleware.human_in_the_loop import ActionRequest
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from rich.text import Text
 
@@ -44,6 +45,20 @@ def call_line(call: ToolCall) -> str:
     return f"{call['name']} {one_line(action_of(call).target or as_json(call['args']), _CALL_CHARS)}"
 
 
+def shown_action(action: ActionRequest) -> str:
+    """A call that waits for approval, with nothing left out."""
+    name = action["name"]
+    arguments = action["args"]
+    if name == "terminal":
+        return f"$ {arguments.get('command')}"
+    if name not in ("write_file", "edit_file"):
+        return f"{name} {as_json(arguments)}\n{action.get('description', '')}"
+    removed = str(arguments.get("old_text", "")).splitlines()
+    added = str(arguments.get("content" if name == "write_file" else "new_text", "")).splitlines()
+    changes = [*(f"- {line}" for line in removed), *(f"+ {line}" for line in added)]
+    return "\n".join([f"{name} {arguments.get('path')}", *changes])
+
+
 def result_lines(result: ToolMessage) -> Iterator[tuple[str, str | None]]:
     """The start of a tool's output, as lines with their colours. A failed command's exit code is shown too."""
     lines = [line for line in text_of(result).replace("\r\n", "\n").split("\n") if line.strip()]
@@ -52,7 +67,7 @@ def result_lines(result: ToolMessage) -> Iterator[tuple[str, str | None]]:
     for line in lines[:RESULT_LINES] or ["(an attachment)" if media_of(result) else "(no output)"]:
         yield line, "red" if result.status == "error" else None
     if (more := len(lines) - RESULT_LINES) > 0:
-        yield f"… {more:,} more line{'s' * (more > 1)}", None
+        yield f"… {more:,} more {'line' if more == 1 else 'lines'}", None
     if ending and ending[1] != "0":
         yield ending[0], "red"
 
@@ -84,7 +99,6 @@ class Display:
         """Where the answer, the calls and the events are also recorded."""
         self.writer: Writer = PlainText()
         self.status = ""
-        self.ran_out_of_steps = False
         self._has_heard = False
         self._round: list[ToolCall] = []
         self._held = ""
@@ -112,7 +126,8 @@ class Display:
 
     def _reply(self, message: AIMessage) -> None:
         self.writer.finish()
-        self._has_heard, self._round = True, list(calls_of(message))
+        self._has_heard = True
+        self._round = list(calls_of(message))
         for call in self._round:
             self.note(f"→ {call_line(call)}", "cyan")
         if self.outcome and not self._round:
@@ -131,7 +146,8 @@ class Display:
                 self.note(_one_row(f"  │ {line}"), colour)
 
     def _event(self, event: Any) -> None:
-        kind, reason = event["type"], event.get("reason")
+        kind = event["type"]
+        reason = event.get("reason")
         if self.outcome:
             self.outcome.events.append(event)
         if kind in ("retry", "model_error"):
@@ -141,7 +157,7 @@ class Display:
         elif kind == "compaction":
             self.note(compaction_line(event), "magenta")
         elif kind == "step_budget":
-            self.ran_out_of_steps = True
+            return  # The turn's last message says so.
         elif reason == "default_window":
             self._held = notice_text(event)
         elif kind == "model_error" or (kind == "retry" and reason == "network" and not self._has_heard):

@@ -19,9 +19,10 @@ INTERRUPTED = 130
 
 _tools_option = click.option(
     "--tools",
-    help="Built-in tools, between commas: read_file, terminal, memory, skills, session_search. "
+    help="Built-in tools, between commas: read_file, write_file, edit_file, terminal, memory, skills, "
+    "session_search. "
     "Start with + to add to the default.  "
-    "[default: read_file,terminal,memory; and skills if there is a skills folder]",
+    "[default: all but session_search; skills only if there is a skills folder]",
 )
 _agent_options = together(
     setting_options(),
@@ -29,7 +30,9 @@ _agent_options = together(
     database_option,
     click.option("--thread", help="The thread to continue or start."),
     click.option("--continue", "-c", "continues", is_flag=True, help="Continue the last thread of this folder."),
-    click.option("--yes", "-y", is_flag=True, help="Run commands without asking for approval."),
+    click.option(
+        "--yes", "-y", is_flag=True, help="Approve everything: commands, edits, and reads outside the project."
+    ),
 )
 
 
@@ -56,7 +59,7 @@ def chat(**options: Any) -> None:
     "--stdin/--no-stdin",
     "reads_stdin",
     default=None,
-    help="Wait for standard input however long it takes, or leave it for the answers to approvals.",
+    help="Send standard input to the model, or keep it for answers to approvals.  [default: send it if it is piped]",
 )
 def run(task: str | None, **options: Any) -> None:
     """Give the agent one TASK, and print its answer.

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from itertools import takewhile
 from typing import Any
 
 import click
@@ -12,6 +13,7 @@ from turngraph.errors import TurngraphError
 
 _STEP_TOKENS = ("prompt_tokens", "cached_tokens", "written_tokens", "output_tokens")
 _SUMMARY_USAGE = ("calls", "prompt_tokens", "cached_tokens", "output_tokens")
+_NO_WHOLE_ANSWER = ("output_cap", "refusal", "empty_reply")
 
 
 class ModelError(TurngraphError):
@@ -20,6 +22,10 @@ class ModelError(TurngraphError):
 
 class StepBudgetError(TurngraphError):
     """The turn used all its steps before the model answered."""
+
+
+class IncompleteAnswerError(TurngraphError):
+    """The last reply was cut off, refused or empty."""
 
 
 @dataclass
@@ -41,13 +47,25 @@ class RunOutcome:
             "summaries": {name: sum(summary[name] for summary in summaries) for name in _SUMMARY_USAGE},
         }
 
+    def refuse_unless_whole(self) -> None:
+        """What happened after the last step tells whether its reply is a whole answer."""
+        advice = f"continue with --thread {self.thread}"
+        for event in takewhile(lambda event: event["type"] != "step", reversed(self.events)):
+            if event["type"] == "step_budget":
+                raise StepBudgetError(f"the step budget ran out; {advice}")
+            if event.get("reason") in _NO_WHOLE_ANSWER:
+                raise IncompleteAnswerError(f"{event['message']}; {advice}")
+        if not (self.answer or "").strip():
+            raise IncompleteAnswerError(f"the model gave no answer; {advice}")
+
     def print(self) -> None:
         """One line of ASCII, which survives any encoding and holds no live escape code."""
         click.echo(json.dumps({**asdict(self), "usage": self.usage}, default=str))
 
     def fail(self, error: BaseException) -> None:
         message = error.format_message() if isinstance(error, click.ClickException) else str(error)
-        self.answer, self.error = None, {"type": _type_of(error), "message": " ".join(message.split()) or "stopped"}
+        self.answer = None
+        self.error = {"type": _type_of(error), "message": " ".join(message.split()) or "stopped"}
 
     @contextmanager
     def printed(self) -> Iterator[None]:

@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from langchain.agents.middleware.human_in_the_loop import HITLRequest
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
-from turngraph.cli.display import STREAM_MODES, Display
+from turngraph.cli.display import STREAM_MODES, Display, shown_action
 from turngraph.cli.earlier_threads import last_thread_in, make_searchable
 from turngraph.cli.manual import manual_access
 from turngraph.cli.outcome import ModelError
@@ -26,8 +27,8 @@ from turngraph.prompt.environment import working_folder
 from turngraph.runtime.checkpointer import SqliteCheckpointer
 from turngraph.runtime.models import ModelLike, chat_model
 from turngraph.settings import Settings
-from turngraph.state.answers import is_approval
-from turngraph.state.messages import as_json, opens_turn, text_of
+from turngraph.state.answers import as_decision
+from turngraph.state.messages import opens_turn, text_of
 from turngraph.tools.history import SESSION_SEARCH
 from turngraph.tools.mcp import mcp_tools
 from turngraph.tools.toolbox import DeferredTools
@@ -44,7 +45,10 @@ def new_thread_id() -> str:
 
 class Session:
     def __init__(self, agent: ContextAgent, make_agent: AgentMaker, thread_id: str, display: Display) -> None:
-        self.agent, self._make_agent, self.thread_id, self.display = agent, make_agent, thread_id, display
+        self.agent = agent
+        self.thread_id = thread_id
+        self.display = display
+        self._make_agent = make_agent
 
     @property
     def settings(self) -> Settings:
@@ -57,7 +61,8 @@ class Session:
     def change_model(self, name: str, window: str | None) -> None:
         """The thread goes on with another model. If that one cannot be used, nothing changes."""
         settings = self.settings.changed({"model": name, **({"context_window": window} if window else {})})
-        self.agent, self.display.status = self._make_agent(_usable_model(settings), settings), ""
+        self.agent = self._make_agent(_usable_model(settings), settings)
+        self.display.status = ""
 
     async def continue_last_thread(self, saver: SqliteCheckpointer) -> None:
         self.thread_id = last_thread_in(working_folder(self.agent.setup.backend, self.settings.cwd) or "", saver)
@@ -81,16 +86,22 @@ class Session:
         finally:
             self.display.writer.abandon()
 
-    async def _approval(self, request: Any, ask: Ask) -> str:
-        self.display.note(f"$ {request['command'] if 'command' in request else as_json(request)}", "yellow")
-        if (answer := await ask("Run this command? [y/N, or say why not] ")) is None:
-            self.display.note("Declined, since there is no input to ask. --yes waives approval.")
-        elif not is_approval(answer):
-            self.display.note("Declined. Only y or yes runs a command.")
-        return answer or "no"
+    async def _approval(self, request: HITLRequest, ask: Ask) -> dict[str, Any]:
+        decisions = []
+        for action in request["action_requests"]:
+            self.display.note(shown_action(action), "yellow")
+            question = "Run this command?" if action["name"] == "terminal" else "Allow this?"
+            answer = await ask(f"{question} [y/N, or say why not] ")
+            decisions.append(as_decision(answer))
+            if answer is None:
+                self.display.note("Declined, since there is no input to ask. --yes waives approval.")
+            elif decisions[-1]["type"] != "approve":
+                self.display.note("Declined. Only y or yes allows it.")
+        return {"decisions": decisions}
 
     def _explained(self, error: Exception) -> str:
-        failure, model = classify(error), self.agent.setup.model
+        failure = classify(error)
+        model = self.agent.setup.model
         is_ours = isinstance(model, OpenAIChat)
         endpoint = model.endpoint if isinstance(model, OpenAIChat) else self.settings.model
         message = self.agent.setup.redactor(failure.message)
@@ -142,7 +153,8 @@ async def open_session(
     if renders_markdown:  # The usual hint for a terminal asks for plain text.
         hints = {"cli": TEXT["markdown_is_rendered"], **settings.platform_hints}
         settings = settings.changed({"platform_hints": hints})
-    model, names = _usable_model(settings), builtin_tools(tools, settings)
+    model = _usable_model(settings)
+    names = builtin_tools(tools, settings)
     with open_threads(database, settings) as saver:
         if SESSION_SEARCH in names:
             make_searchable(saver)

@@ -1,6 +1,7 @@
 """From command-line options to settings, tools and a database."""
 
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from turngraph.prompt.skills import skill_roots
 from turngraph.runtime.checkpointer import SqliteCheckpointer
 from turngraph.settings import Settings
 
+DEFAULT_HOME = "~/.turngraph"
 THREADS_FILE = "threads.db"
 
 
@@ -27,9 +29,10 @@ def assigned_values(assignments: Sequence[str]) -> dict[str, Any]:
 
 
 def settings_from(assignments: Sequence[str] = (), **flags: Any) -> Settings:
-    settings = Settings(
-        **{name: value for name, value in flags.items() if value is not None} | assigned_values(assignments)
-    )
+    """The command line serves one person, and has a home folder without being given one."""
+    personal = {"home": os.environ.get("TURNGRAPH_HOME") or DEFAULT_HOME, "single_user": True}
+    given = {name: value for name, value in flags.items() if value is not None}
+    settings = Settings(**personal | given | assigned_values(assignments))
     if settings.cwd and not settings.cwd.is_dir():
         raise SettingsError(f"cwd: {settings.cwd} is not a folder")
     return settings.changed({"cwd": settings.cwd or Path.cwd(), "platform": settings.platform or "cli"})
@@ -45,9 +48,16 @@ def builtin_tools(chosen: str | None, settings: Settings) -> list[Any]:
         return [*usual, *filter(None, (name.strip().removeprefix("+") for name in chosen.split(",")))]
     has_memory = settings.memory_enabled or settings.user_profile_enabled
     has_skills = settings.skill_dirs or any(folder.is_dir() for folder in skill_roots(settings))
-    wanted = {"read_file": True, "terminal": True, "memory": has_memory, "skills": has_skills}
+    wanted = {
+        "read_file": True,
+        "write_file": True,
+        "edit_file": True,
+        "terminal": True,
+        "memory": has_memory,
+        "skills": has_skills,
+    }
     return [name for name, is_wanted in wanted.items() if is_wanted]
 
 
 def open_threads(database: Path | None, settings: Settings) -> SqliteCheckpointer:
-    return SqliteCheckpointer(database or settings.home / THREADS_FILE)
+    return SqliteCheckpointer(database or Path(settings.home or DEFAULT_HOME, THREADS_FILE))
