@@ -4,11 +4,14 @@ So approvals, middleware and the ledger see the tool under its own name, while t
 that it was offered.
 """
 
+from typing import Any
+
 from langchain_core.messages import AIMessage, ToolCall
 
 from turngraph.state.messages import as_json, parse_arguments
 
 BRIDGE = "tool_call"
+DOTTED = "arguments."
 BRIDGED = "turngraph_bridged"
 """In a reply's `additional_kwargs`: by call id, whether the model sent the arguments as an object or as text."""
 
@@ -19,7 +22,22 @@ def direct_call(call: ToolCall) -> ToolCall:
     if call["name"] != BRIDGE or not isinstance(name, str) or name == BRIDGE:
         return call
     arguments = parse_arguments(call["args"].get("arguments"))
-    return call if arguments is None else {**call, "name": name, "args": arguments}
+    return call if arguments is None else {**call, "name": name, "args": _with_strays(arguments, call["args"])}
+
+
+def _with_strays(arguments: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Take in the arguments that stand beside `name`, or under dotted keys.
+
+    One that is nested, or that has two values, keeps its dotted key, for which the call is then refused.
+    """
+    merged = dict(arguments)
+    for key, value in given.items():
+        if key in ("name", "arguments"):
+            continue
+        name = key.removeprefix(DOTTED)
+        is_ambiguous = "." in name or merged.get(name, value) != value
+        merged[DOTTED + name if is_ambiguous else name] = value
+    return merged
 
 
 def unwrapped(reply: AIMessage) -> AIMessage:
