@@ -1,27 +1,56 @@
-"""Where commands run: on this machine, or behind a prefix such as `ssh` or `docker exec`."""
+"""Where commands run: on this machine, behind a prefix such as `ssh` or `docker exec`, or in a sandbox."""
 
+import base64
 import contextlib
+import math
 import os
+import re
 import shlex
 import shutil
 import signal
 import subprocess
 import sys
 import threading
+import uuid
 from abc import ABC, abstractmethod
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from pathlib import Path
-from typing import IO, ClassVar, NamedTuple
+from typing import IO, Any, ClassVar, NamedTuple, Protocol
 
 from turngraph.errors import SettingsError
 
 TIMED_OUT = 124
+NOT_STOPPED = 125
 NOT_STARTED = 127
 MAX_OUTPUT_BYTES = 16_000_000
 _READ_BYTES = 65_536
 _DRAIN_SECONDS = 0.5
+_STOP_SECONDS = 10
+_STILL_RUNNING = b"\n[The command timed out, but could not be stopped. It may still be running.]"
+_PROVIDER_KEY = re.compile(
+    r"(\w+_)?API_?KEY|(ANTHROPIC|OPENAI|AZURE_OPENAI|AZURE_AI|AZURE_INFERENCE|WATSONX)_\w*(KEY|TOKEN|CREDENTIAL|HEADERS)"
+    r"|HF_TOKEN|HUGGINGFACEHUB_API_TOKEN|AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|BEARER_TOKEN_BEDROCK)",
+    re.ASCII,
+)
+"""The variables that commands do not inherit, since what they print goes into the transcript."""
+_START_SCRIPT = """
+(: >{file}) 2>/dev/null || exec "$@"
+if command -v setsid >/dev/null; then setsid sh -c 'echo $$ >"$0"; exec "$@"' {file} "$@"
+else echo $$ >{file}; "$@"; fi
+code=$?; rm -f {file}; exit $code"""
+_STOP_SCRIPT = """[ -s {file} ] || sleep 1
+read group <{file} && [ "$group" -gt 1 ] || exit
+rm -f {file}
+kill -KILL -$group || exit
+pkill -KILL -s $group; exit 0"""
+_UPLOAD_BYTES = 60_000
+"""In base64, this stays under Linux's limit on one argument."""
+_DOWNLOAD_BYTES = 960_000
+_FIRST_BYTES = 3000
+"""Most outputs are shorter, and so take no further round trip."""
 
 
 class CommandResult(NamedTuple):
@@ -72,12 +101,9 @@ class Cancellation:
             self._running[id(backend)] -= 1
             _CANCELLATION.reset(token)
 
-    def watch(self, process: "subprocess.Popen[bytes]") -> None:
-        def stop() -> None:
-            _kill(process)
-            threading.Thread(target=process.wait, daemon=False).start()  # Python exits only once the command has.
-
-        self._stop = stop
+    def watch(self, stop: Callable[[], object]) -> None:
+        """Stopping may have to reach another machine, so it gets a thread, for which Python waits before it exits."""
+        self._stop = lambda: threading.Thread(target=stop, daemon=False).start()
         if self._is_cancelled:
             self.cancel()
 
@@ -90,56 +116,90 @@ class Cancellation:
 _CANCELLATION: ContextVar[Cancellation] = ContextVar("turngraph_cancellation")
 
 
-class _ProcessBackend(Backend):
+class _StoppableBackend(Backend):
     def __init__(self) -> None:
-        self._running: set[subprocess.Popen[bytes]] = set()
+        self._stops: set[Callable[[], object]] = set()
 
     def stop(self) -> None:
-        for process in list(self._running):
-            _kill(process)
+        for stop in list(self._stops):
+            stop()
 
-    def _spawn(self, argv: list[str], cwd: Path | None, stdin: bytes, timeout: float | None) -> CommandResult:
+    @contextlib.contextmanager
+    def _stopped_by(self, stop: Callable[[], object]) -> Iterator[None]:
+        self._stops.add(stop)
+        try:
+            if cancellation := _CANCELLATION.get(None):
+                cancellation.watch(stop)
+            yield
+        finally:
+            self._stops.discard(stop)
+
+    def _spawn(
+        self, argv: list[str], stdin: bytes, timeout: float | None, stop_argv: Sequence[str] = (), **options: Any
+    ) -> CommandResult:
+        """`stop_argv` ends the command on another machine, where it would outlive the process that we started."""
         pipe = subprocess.PIPE
         try:
             process = subprocess.Popen(
-                argv, cwd=cwd, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, bufsize=0, start_new_session=True
+                argv, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, bufsize=0, start_new_session=True, **options
             )
         except (OSError, ValueError) as error:
             return CommandResult(NOT_STARTED, f"could not start {argv[0]}: {error}".encode())
-        output = _Output()
-        try:  # From here on, Ctrl-C must not leave the process behind.
-            self._running.add(process)
-            if cancellation := _CANCELLATION.get(None):
-                cancellation.watch(process)
-            reader = threading.Thread(target=output.collect, args=(process.stdout,), daemon=True)
-            reader.start()
-            threading.Thread(target=_feed, args=(process.stdin, stdin), daemon=True).start()
-            code = process.wait(timeout)
-        except subprocess.TimeoutExpired:
-            code = TIMED_OUT
-        finally:
-            if process.poll() is None:
+
+        def stop() -> bool:
+            try:
+                return not stop_argv or _succeeds(stop_argv)
+            finally:
                 _kill(process)
                 process.wait()
-            self._running.discard(process)
-        reader.join(_DRAIN_SECONDS)  # a server left in the background keeps the pipe open
-        return CommandResult(code, output.joined())
+
+        output = _Output()
+        note = b""
+        try:  # From here on, Ctrl-C must not leave the process behind.
+            with self._stopped_by(stop):
+                reader = threading.Thread(target=output.collect, args=(process.stdout,), daemon=True)
+                reader.start()
+                threading.Thread(target=_feed, args=(process.stdin, stdin), daemon=True).start()
+                code = process.wait(timeout)
+        except subprocess.TimeoutExpired:
+            code, note = (TIMED_OUT, b"") if stop() else (NOT_STOPPED, _STILL_RUNNING)
+        finally:
+            if process.poll() is None:
+                stop()
+        reader.join(_DRAIN_SECONDS)  # A server left in the background keeps the pipe open.
+        return CommandResult(code, output.joined() + note)
 
 
-class LocalBackend(_ProcessBackend):
-    """Runs commands on this machine, in bash where there is one."""
+class LocalBackend(_StoppableBackend):
+    """Runs commands on this machine, in bash where there is one. They get no provider's key unless `env` has it."""
 
     name = "local"
 
-    def __init__(self, cwd: str | Path | None = None) -> None:
+    def __init__(self, cwd: str | Path | None = None, env: Mapping[str, str] | None = None) -> None:
         super().__init__()
         self.cwd = None if cwd is None else Path(cwd)
+        self._env = dict(env or {})
 
     def run(self, command: str, stdin: bytes = b"", timeout: float | None = None) -> CommandResult:
-        return self._spawn([shutil.which("bash") or "sh", "-c", command], self.cwd, stdin, timeout)
+        env = {name: value for name, value in os.environ.items() if not _PROVIDER_KEY.fullmatch(name)} | self._env
+        return self._spawn([shutil.which("bash") or "sh", "-c", command], stdin, timeout, cwd=self.cwd, env=env)
 
 
-class CommandBackend(_ProcessBackend):
+class _RemoteCommand:
+    """The scripts that start and stop one command on another machine. It notes its process group in a file there."""
+
+    def __init__(self, command: str, cwd: str | None, shell: str = "sh") -> None:
+        self.file = f'"${{TMPDIR:-/tmp}}"/turngraph-{uuid.uuid4().hex}'
+        keys = [name for name in os.environ if _PROVIDER_KEY.fullmatch(name)]
+        setup = [f"cd {shlex.quote(cwd)} || exit"] if cwd else []
+        if keys:  # Some programs, such as singularity, pass our environment on.
+            setup.append(f"unset {' '.join(keys)}")
+        setup.append(f"set -- {shell} -c {shlex.quote(command)}")
+        self.start = "\n".join(setup) + _START_SCRIPT.format(file=self.file)
+        self.stop = _STOP_SCRIPT.format(file=self.file)
+
+
+class CommandBackend(_StoppableBackend):
     """Runs commands behind a prefix: `ssh host`, `docker exec -i box`, `singularity exec image.sif`.
 
     ssh joins its arguments and hands them to a shell, so they need quoting once more.
@@ -154,7 +214,8 @@ class CommandBackend(_ProcessBackend):
             raise SettingsError(f"the backend's command {prefix!r} cannot be split: {error}") from None
         if not self.prefix:
             raise SettingsError("a backend's command cannot be empty")
-        self.name, self.cwd = Path(self.prefix[0]).stem, cwd
+        self.name = Path(self.prefix[0]).stem
+        self.cwd = cwd
         self.requote = any(Path(word).stem == "ssh" for word in self.prefix) if requote is None else requote
 
     @property
@@ -162,8 +223,108 @@ class CommandBackend(_ProcessBackend):
         return (*self.prefix, self.cwd)
 
     def run(self, command: str, stdin: bytes = b"", timeout: float | None = None) -> CommandResult:
-        shell = ["sh", "-c", f"cd {shlex.quote(self.cwd)} || exit\n{command}" if self.cwd else command]
-        return self._spawn(self.prefix + ([shlex.join(shell)] if self.requote else shell), None, stdin, timeout)
+        remote = _RemoteCommand(command, self.cwd)
+        return self._spawn(self._argv(remote.start), stdin, timeout, stop_argv=self._argv(remote.stop))
+
+    def _argv(self, script: str) -> list[str]:
+        shell = ["sh", "-c", script]
+        return self.prefix + ([shlex.join(shell)] if self.requote else shell)
+
+
+class Sandbox(Protocol):
+    """What we use of Deep Agents' `SandboxBackendProtocol`."""
+
+    @property
+    def id(self) -> str: ...
+
+    def execute(self, command: str, *, timeout: int | None = None) -> Any: ...
+
+
+class SandboxBackend(_StoppableBackend):
+    """Runs commands in a Deep Agents sandbox, such as `ModalSandbox` or `DaytonaSandbox`.
+
+    A sandbox takes no input, and decorates and cuts its output, so both pass through files there, in base64.
+    """
+
+    def __init__(self, sandbox: Sandbox, cwd: str | None = None) -> None:
+        super().__init__()
+        if not callable(getattr(sandbox, "execute", None)):
+            raise SettingsError(f"a sandbox needs Deep Agents' execute method, which {type(sandbox).__name__} lacks")
+        self.name = type(sandbox).__name__
+        self.sandbox = sandbox
+        self.cwd = cwd
+        self._page_bytes = _DOWNLOAD_BYTES
+
+    def run(self, command: str, stdin: bytes = b"", timeout: float | None = None) -> CommandResult:
+        remote = _RemoteCommand(command, self.cwd, shell='"$(command -v bash || echo sh)"')
+        file = remote.file
+        try:
+            for start in range(0, len(stdin), _UPLOAD_BYTES):
+                encoded = base64.b64encode(stdin[start : start + _UPLOAD_BYTES]).decode()
+                self._ask(f"umask 077; echo {encoded} | base64 -d >>{file}.in")
+            code, note = self._wait_for(remote, timeout)
+            return CommandResult(code, self._output_in(f"{file}.out") + note)
+        finally:
+            self._ask(f"rm -f {file}.in {file}.out")
+
+    def _wait_for(self, remote: _RemoteCommand, timeout: float | None) -> tuple[int, bytes]:
+        """We stop the command ourselves, since a sandbox's own timeout may only stop waiting for it."""
+        file = remote.file
+        make_files = f"(umask 077; : >>{file}.in; : >{file}.out) || exit"
+        script = f"{make_files}\n({remote.start}) <{file}.in >{file}.out 2>&1; echo $?"
+
+        def stop() -> bool:
+            return self._ask(f"({remote.stop}) >/dev/null 2>&1; echo $?") == "0"
+
+        pool = ThreadPoolExecutor(1)
+        try:
+            with self._stopped_by(stop):
+                seconds = math.ceil(timeout) + _STOP_SECONDS if timeout else None
+                return int(pool.submit(self._ask, script, seconds).result(timeout)), b""
+        except TimeoutError:
+            return (TIMED_OUT, b"") if stop() else (NOT_STOPPED, _STILL_RUNNING)
+        except BaseException:
+            stop()
+            raise
+        finally:
+            pool.shutdown(wait=False)
+
+    def _output_in(self, file: str) -> bytes:
+        """The start and the end, as for any other backend."""
+        size, _, encoded = self._ask(f"wc -c <{file}; head -c {_FIRST_BYTES} {file} | base64").partition("\n")
+        first = base64.b64decode(encoded)
+        dropped = max(int(size) - MAX_OUTPUT_BYTES, 0)
+        middle = MAX_OUTPUT_BYTES // 2 if dropped else int(size)
+        head = first + self._read(file, len(first), middle)
+        return head + _gap(dropped) + self._read(file, middle + dropped, int(size))
+
+    def _read(self, file: str, start: int, end: int) -> bytes:
+        pages = []
+        while start < end:
+            count = min(self._page_bytes, end - start)
+            try:
+                pages.append(base64.b64decode(self._ask(f"tail -c +{start + 1} {file} | head -c {count} | base64")))
+                start += count
+            except _OutputCut:
+                if count <= _FIRST_BYTES:
+                    raise
+                self._page_bytes = count // 2
+        return b"".join(pages)
+
+    def _ask(self, script: str, seconds: int | None = 60) -> str:
+        """The script's own output, without what the sandbox adds to it."""
+        framed = f"echo '<turngraph>'; ({script}) && echo '</turngraph>'"
+        response = self.sandbox.execute(shlex.join(["sh", "-c", framed]), timeout=seconds)
+        inside, is_whole, _ = str(response.output).partition("<turngraph>")[2].partition("</turngraph>")
+        if is_whole:
+            return inside.strip()
+        if response.truncated:
+            raise _OutputCut(f"{self.name} cuts even a short output")
+        raise OSError(f"{self.name} could not run the command: {response.output[-300:]}")
+
+
+class _OutputCut(OSError):
+    """The sandbox has cut an output at its own limit."""
 
 
 class _Output:
@@ -172,7 +333,8 @@ class _Output:
     def __init__(self) -> None:
         self.head = bytearray()
         self.tail: deque[bytes] = deque()
-        self.tail_bytes = self.dropped = 0
+        self.tail_bytes = 0
+        self.dropped = 0
 
     def collect(self, pipe: IO[bytes]) -> None:
         with pipe:
@@ -188,8 +350,20 @@ class _Output:
                     self.dropped += size
 
     def joined(self) -> bytes:
-        gap = f"\n[{self.dropped:,} bytes dropped]\n".encode() if self.dropped else b""
-        return b"".join([bytes(self.head), gap, *self.tail.copy()])
+        return b"".join([bytes(self.head), _gap(self.dropped), *self.tail.copy()])
+
+
+def _gap(dropped: int) -> bytes:
+    return f"\n[{dropped:,} bytes dropped]\n".encode() if dropped else b""
+
+
+def _succeeds(argv: Sequence[str]) -> bool:
+    nothing = subprocess.DEVNULL
+    try:
+        done = subprocess.run(argv, stdin=nothing, stdout=nothing, stderr=nothing, timeout=_STOP_SECONDS, check=False)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return done.returncode == 0
 
 
 def _feed(pipe: IO[bytes], data: bytes) -> None:
@@ -200,8 +374,10 @@ def _feed(pipe: IO[bytes], data: bytes) -> None:
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
-    with contextlib.suppress(OSError):  # it ended by itself
+    """End its whole session, since a child such as `timeout` makes a process group of its own."""
+    with contextlib.suppress(OSError):  # It ended by itself.
         if sys.platform == "win32":
             process.kill()
         else:
             os.killpg(process.pid, signal.SIGKILL)
+            _succeeds(["pkill", "-KILL", "-s", str(process.pid)])
