@@ -41,6 +41,9 @@ class Media:
     def of(cls, block: dict[str, Any]) -> "Media":
         with contextlib.suppress(Exception):  # LangChain's readers assume well-formed blocks.
             (standard,) = HumanMessage([block]).content_blocks
+            family = str(standard.get("mime_type")).partition("/")[0]
+            if standard["type"] == "file" and family in ("audio", "video"):  # A tool can return them only as files.
+                return cls(block, {**standard, "type": family})
             if standard["type"] in _KINDS:
                 return cls(block, dict(standard))
         return cls(block, {})

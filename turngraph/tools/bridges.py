@@ -28,7 +28,7 @@ def tool_describe(name: str) -> str:
     catalog = current_call().catalog
     if name not in catalog.functions:
         raise ToolException(f"there is no deferred tool named {name[:100]!r}. {catalog.suggestion(name)}")
-    return as_json(catalog.functions[name])
+    return "\n".join([as_json(catalog.functions[name]), *catalog.instructions([name])])
 
 
 @builtin()

@@ -1,6 +1,6 @@
 """Deferred tools: a catalog in place of their schemas, and the three tools that reach it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,8 @@ MAX_DESCRIPTION_CHARS = 1024
 """Azure and OpenAI have refused a tool with a longer description."""
 MAX_HITS = 25
 _LISTED_CHARS = 60
+INSTRUCTIONS = "server_instructions"
+"""The key in a tool's `metadata` for what its MCP server says about using its tools."""
 _FOUND_CHARS = 300
 
 
@@ -29,7 +31,8 @@ class Catalog:
     """The deferred tools of one moment, sorted by name so that their order never changes a byte."""
 
     def __init__(self, tools: Mapping[str, BaseTool], schemas: Mapping[str, Schema], vectors: "Vectors | None") -> None:
-        self.tools, self._vectors = tools, vectors
+        self.tools = tools
+        self._vectors = vectors
         self.functions = {name: schemas[name]["function"] for name in sorted(tools)}
 
     @cached_property
@@ -37,9 +40,16 @@ class Catalog:
         return ToolSearch(list(self.functions.values()), self._vectors)
 
     def listing(self, budget: int) -> str:
-        """Descriptions if they fit, else names, else nothing."""
+        """Descriptions if they fit, else names, else nothing. Servers' instructions follow if they fit too."""
         described = "\n".join(f"{name}: {self.about(name, _LISTED_CHARS)}" for name in self.functions)
-        return next((text for text in (described, ", ".join(self.functions)) if count_text(text) <= budget), "")
+        listing = next((text for text in (described, ", ".join(self.functions)) if count_text(text) <= budget), "")
+        instructed = "\n".join([listing, *self.instructions(self.functions)])
+        return instructed if listing and count_text(instructed) <= budget else listing
+
+    def instructions(self, names: Iterable[str]) -> list[str]:
+        """What the servers of these tools say about using them, once for each server."""
+        said = {name.partition("__")[0]: (self.tools[name].metadata or {}).get(INSTRUCTIONS) for name in names}
+        return [f"The server {server} says of its tools: {text}" for server, text in said.items() if text]
 
     def about(self, name: str, chars: int) -> str:
         return one_line(self.functions[name].get("description") or "", chars)

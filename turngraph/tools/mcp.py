@@ -13,7 +13,8 @@ from langchain_core.tools import BaseTool
 
 from turngraph.errors import InputError
 from turngraph.settings import Settings
-from turngraph.tools.mcp_calls import with_whole_calls
+from turngraph.tools.catalog import INSTRUCTIONS
+from turngraph.tools.mcp_calls import TIMEOUT, with_whole_calls
 from turngraph.tools.mcp_entry import Server, server_of
 from turngraph.tools.mcp_files import Source, read_servers
 
@@ -52,24 +53,82 @@ def configured_servers(settings: Settings, warn: Warn) -> dict[str, Server]:
     return servers
 
 
-async def _serve(name: str, server: Server, ready: asyncio.Future[list[BaseTool]], done: asyncio.Event) -> None:
+class _RunningServer:
     """Each server lives in a task of its own, so that its failure cannot cancel the others or the turn."""
-    from langchain_mcp_adapters.sessions import create_session
-    from langchain_mcp_adapters.tools import load_mcp_tools
 
-    failures = []
-    for connection in server.connections:
-        try:
-            async with create_session(connection) as session:
-                await session.initialize()
-                tools = await load_mcp_tools(session)
-                ready.set_result([_renamed(tool, name) for tool in tools if server.offers(tool.name)])
-                await done.wait()
-        except Exception as error:  # noqa: BLE001 - another program, failing in its own way
-            failures.append(_first_line(error))
-        if ready.done():
-            return
-    ready.set_exception(InputError(server.without_secrets("; over SSE: ".join(dict.fromkeys(failures)))))
+    def __init__(self, name: str, server: Server, warn: Warn) -> None:
+        self._name = name
+        self._server = server
+        self._warn = warn
+        self._has_changed = asyncio.Event()
+        self._listing = asyncio.Lock()
+        self._session: Any = None
+        self._instructions = ""
+        self.tools: list[BaseTool] = []
+        self.ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def serve(self, done: asyncio.Event) -> None:
+        from langchain_mcp_adapters.sessions import create_session
+
+        failures = []
+        for connection in self._server.connections:
+            listening: Any = {**connection, "session_kwargs": {"message_handler": self._hear}}
+            try:
+                async with create_session(listening) as session:
+                    self._session = session
+                    self._instructions = (await session.initialize()).instructions or ""
+                    await self._list_tools()
+                    self.ready.set_result(None)
+                    following = asyncio.create_task(self._follow_changes())
+                    try:
+                        await done.wait()
+                    finally:
+                        following.cancel()
+            except Exception as error:  # noqa: BLE001 - another program, failing in its own way
+                failures.append(_first_line(error))
+            if self.ready.done():
+                return
+        self.ready.set_exception(InputError(self._server.without_secrets("; over SSE: ".join(dict.fromkeys(failures)))))
+
+    async def _hear(self, message: Any) -> None:
+        """This runs in the session's own reader, which must not wait for an answer from the server."""
+        if getattr(getattr(message, "root", None), "method", "") == "notifications/tools/list_changed":
+            self._has_changed.set()
+
+    async def _follow_changes(self) -> None:
+        while await self._has_changed.wait():
+            await self._catch_up()
+
+    async def _catch_up(self) -> None:
+        async with self._listing:
+            if not self._has_changed.is_set():
+                return
+            self._has_changed.clear()
+            try:
+                await asyncio.wait_for(self._list_tools(), self._server.entry.startup_timeout_sec)
+            except Exception as error:  # noqa: BLE001 - the tools that it had stay
+                why = self._server.without_secrets(_first_line(error))
+                self._warn(f"the MCP server {self._name} did not list its changed tools: {why}")
+
+    async def _list_tools(self) -> None:
+        from langchain_mcp_adapters.tools import load_mcp_tools
+
+        by_name = {tool.name: tool for tool in await load_mcp_tools(self._session)}
+        self.tools = [self._as_ours(tool) for name, tool in by_name.items() if self._server.offers(name)]
+
+    def _as_ours(self, given: BaseTool) -> BaseTool:
+        """The artifact is dropped: it repeats the result, and would carry an oversize one into the checkpoint whole."""
+        facts = {TIMEOUT: self._server.entry.call_seconds, INSTRUCTIONS: self._instructions}
+        tool: Any = with_whole_calls(given.model_copy(update={"metadata": {**(given.metadata or {}), **facts}}))
+
+        async def call(**arguments: Any) -> Any:
+            content, _ = await tool.coroutine(**arguments)
+            await self._catch_up()  # A tool that this call has added is there for the next step.
+            return content
+
+        changes = {"name": f"{self._name}__{tool.name}", "coroutine": call, "response_format": "content"}
+        renamed: BaseTool = tool.model_copy(update=changes)
+        return renamed
 
 
 def _first_line(error: BaseException) -> str:
@@ -78,46 +137,33 @@ def _first_line(error: BaseException) -> str:
     return str(error).partition("\n")[0] or type(error).__name__
 
 
-def _renamed(given: BaseTool, server: str) -> BaseTool:
-    """The artifact is dropped: it repeats the result, and would carry an oversize one into the checkpoint whole."""
-    tool: Any = with_whole_calls(given)
-
-    async def call(**arguments: Any) -> Any:
-        content, _ = await tool.coroutine(**arguments)
-        return content
-
-    renamed: BaseTool = tool.model_copy(
-        update={"name": f"{server}__{tool.name}", "coroutine": call, "response_format": "content"}
-    )
-    return renamed
-
-
 @asynccontextmanager
-async def mcp_tools(settings: Settings, warn: Warn) -> AsyncIterator[list[BaseTool]]:
-    """Start the configured servers, and keep them running inside the block. One that fails is only a warning."""
+async def mcp_tools(settings: Settings, warn: Warn) -> AsyncIterator[Callable[[], list[BaseTool]] | list[BaseTool]]:
+    """Keep the configured servers running inside the block, with a live list of tools. One that fails is a warning."""
     servers = configured_servers(settings, warn)
     if servers and find_spec("langchain_mcp_adapters") is None:
         warn("MCP servers are configured, but they need turngraph's mcp extra: pip install langchain-mcp-adapters")
         servers = {}
-    loop, done = asyncio.get_running_loop(), asyncio.Event()
-    ready: dict[str, asyncio.Future[list[BaseTool]]] = {name: loop.create_future() for name in servers}
-    tasks = {name: loop.create_task(_serve(name, server, ready[name], done)) for name, server in servers.items()}
+    loop = asyncio.get_running_loop()
+    done = asyncio.Event()
+    running = {name: _RunningServer(name, server, warn) for name, server in servers.items()}
+    tasks = {name: loop.create_task(each.serve(done)) for name, each in running.items()}
     try:
-        tools: list[BaseTool] = []
+        started: list[_RunningServer] = []
         began = loop.time()
-        for name, started in ready.items():
+        for name, each in running.items():
             seconds = servers[name].entry.startup_timeout_sec
-            await asyncio.wait([started], timeout=max(0, began + seconds - loop.time()))
-            if started.done() and not started.exception():
-                tools += started.result()
+            await asyncio.wait([each.ready], timeout=max(0, began + seconds - loop.time()))
+            if each.ready.done() and not each.ready.exception():
+                started.append(each)
                 continue
             tasks[name].cancel()
-            why = started.exception() if started.done() else f"no answer in {seconds:g} seconds"
+            why = each.ready.exception() if each.ready.done() else f"no answer in {seconds:g} seconds"
             warn(f"the MCP server {name} did not start: {why}")
-        yield tools
+        yield (lambda: [tool for each in started for tool in each.tools]) if started else []
     finally:
         done.set()
         for name, task in tasks.items():
-            if not ready[name].done():
+            if not running[name].ready.done():
                 task.cancel()
         await asyncio.gather(*tasks.values(), return_exceptions=True)

@@ -1,17 +1,27 @@
-"""Calling a tool of `langchain-mcp-adapters` so that no argument and no part of the result is lost."""
+"""Calling a tool of `langchain-mcp-adapters` so that it ends, and no argument or part of the result is lost."""
 
+import asyncio
+import contextlib
 import inspect
 import json
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Any
 
+from langchain_core.messages import ToolCall
 from langchain_core.tools import BaseTool, InjectedToolArg, StructuredTool
 
 from turngraph.state.messages import as_json
+from turngraph.tools.text import TEXT
 
+TIMEOUT = "timeout_seconds"
+"""The key in a tool's `metadata` that says how long a call may take."""
+DEFAULT_TIMEOUT_SECONDS = 300
+_CANCEL_SECONDS = 1
 _ADAPTER = "langchain_mcp_adapters.tools"
 _MADE_WITH = {"session", "tool", "connection", "callbacks", "tool_interceptors", "server_name"}
 """The arguments that the adapter made a tool with. It keeps them only in the closure of the tool's coroutine."""
+_OWN_RUNTIME = "turngraph_runtime"
 _JSON_TYPES = (str, int, float, list, dict, type(None))
 
 
@@ -21,7 +31,19 @@ class _McpTool(StructuredTool):
         arguments = dict(tool_input)
         is_injected = not isinstance(arguments.get("runtime"), _JSON_TYPES)
         injected = {"runtime": arguments.pop("runtime")} if is_injected else {}
+        if _OWN_RUNTIME in arguments:
+            arguments["runtime"] = arguments.pop(_OWN_RUNTIME)
         return (), {"arguments": arguments, **injected}
+
+
+def with_runtime_kept(call: ToolCall, tool: BaseTool | None) -> ToolCall:
+    """A `ToolNode` that was given the adapter's own tool drops an argument named `runtime`, so that one is renamed."""
+    if not isinstance(tool, _McpTool) or "runtime" not in call["args"]:
+        return call
+    return {
+        **call,
+        "args": {_OWN_RUNTIME if name == "runtime" else name: value for name, value in call["args"].items()},
+    }
 
 
 def with_whole_calls(tool: BaseTool) -> BaseTool:
@@ -34,7 +56,8 @@ def with_whole_calls(tool: BaseTool) -> BaseTool:
     from langchain_mcp_adapters.tools import convert_mcp_tool_to_langchain_tool
 
     interceptors = made_with["tool_interceptors"] or []
-    made_with["tool_interceptors"] = [_call_whole, *interceptors]
+    seconds = (tool.metadata or {}).get(TIMEOUT, DEFAULT_TIMEOUT_SECONDS)
+    made_with["tool_interceptors"] = [_call_whole, *interceptors, partial(_call_in_time, seconds, made_with["session"])]
     remade: Any = convert_mcp_tool_to_langchain_tool(**made_with)
 
     async def call(arguments: dict[str, Any], **injected: Any) -> Any:
@@ -53,12 +76,42 @@ async def _call_whole(request: Any, handler: Any) -> Any:
     from mcp.types import CallToolResult, TextContent
 
     result = await handler(request.override(args=request.args["arguments"]))
-    if not isinstance(result, CallToolResult) or result.structuredContent is None:
+    if not isinstance(result, CallToolResult):
         return result
-    if _repeats(result.content, result.structuredContent):
-        return result
-    text = TextContent(type="text", text=as_json(result.structuredContent))
-    return result.model_copy(update={"content": [*result.content, text]})
+    content = [_as_resource(block) if block.type == "audio" else block for block in result.content]
+    if result.structuredContent is not None and not _repeats(result.content, result.structuredContent):
+        content.append(TextContent(type="text", text=as_json(result.structuredContent)))
+    return result.model_copy(update={"content": content})
+
+
+def _as_resource(audio: Any) -> Any:
+    """The adapter raises on audio, but passes the same data as a file."""
+    from mcp.types import EmbeddedResource
+
+    resource = {"uri": "audio:result", "mimeType": audio.mimeType, "blob": audio.data}
+    return EmbeddedResource.model_validate({"type": "resource", "resource": resource})
+
+
+async def _call_in_time(seconds: float, session: Any, request: Any, handler: Any) -> Any:
+    """The innermost interceptor. A session made for this one call is closed at the timeout, which cancels it."""
+    from mcp.types import (
+        CallToolResult,
+        CancelledNotification,
+        CancelledNotificationParams,
+        ClientNotification,
+        TextContent,
+    )
+
+    request_id = getattr(session, "_request_id", None)  # The SDK has no public way to cancel a call.
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            return await handler(request)
+    if request_id is not None:
+        cancelled = CancelledNotification(params=CancelledNotificationParams(requestId=request_id, reason="timed out"))
+        with contextlib.suppress(Exception):  # The server may be gone.
+            await asyncio.wait_for(session.send_notification(ClientNotification(cancelled)), _CANCEL_SECONDS)
+    text = TEXT["tool_failed"].format(error=f"no answer in {seconds:g} seconds. The call may still take effect.")
+    return CallToolResult(content=[TextContent(type="text", text=text)], isError=True)
 
 
 def _repeats(blocks: Sequence[Any], structured: dict[str, Any]) -> bool:

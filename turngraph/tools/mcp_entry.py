@@ -15,6 +15,7 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, Validation
 from turngraph.compression.redaction import redact_secrets
 from turngraph.errors import InputError
 from turngraph.textfiles import read_text
+from turngraph.tools.mcp_calls import DEFAULT_TIMEOUT_SECONDS
 from turngraph.tools.mcp_files import Source
 from turngraph.tools.mcp_variables import Variables, with_home
 
@@ -62,6 +63,15 @@ class Entry(BaseModel):
     only_tools: list[str] | None = _spelled("includeTools", "enabled_tools")
     hidden_tools: list[str] = _spelled("excludeTools", "disabled_tools", "disabledTools", default=[])
     startup_timeout_sec: float = Field(START_SECONDS, gt=0, allow_inf_nan=False)
+    tool_timeout_sec: float | None = Field(None, gt=0, allow_inf_nan=False)
+    timeout: float | None = Field(None, ge=0, allow_inf_nan=False)
+    """Gemini CLI and opencode write it in milliseconds, and Cline in seconds."""
+
+    @property
+    def call_seconds(self) -> float:
+        if self.tool_timeout_sec or not self.timeout:
+            return self.tool_timeout_sec or DEFAULT_TIMEOUT_SECONDS
+        return self.timeout / 1000 if self.timeout >= 1000 else self.timeout
 
 
 @dataclass(frozen=True, repr=False)
