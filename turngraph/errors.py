@@ -17,6 +17,14 @@ class ContextWindowError(TurngraphError):
     """The request cannot be made to fit the model's window."""
 
 
+class WrongUserError(TurngraphError):
+    """The thread belongs to another user."""
+
+
+class SpendLimitError(TurngraphError):
+    """A model call was refused, because the thread has reached a spend limit."""
+
+
 class StorageError(TurngraphError):
     """The database cannot be read or written."""
 

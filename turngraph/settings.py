@@ -7,7 +7,7 @@ import os
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -22,14 +22,19 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_settings import BaseSettings, InitSettingsSource, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic_settings import (
+    BaseSettings,
+    NoDecode,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    TomlConfigSettingsSource,
+)
 
 from turngraph.errors import InputError, SettingsError
 from turngraph.state.prices import Price
 from turngraph.textfiles import read_text
 
 ENV_PREFIX = "TURNGRAPH_"
-DEFAULT_HOME = "~/.turngraph"
 
 
 def _as_list(value: Any) -> Any:
@@ -57,6 +62,19 @@ def _as_switch(value: Any) -> Any:
 
 Folder = Annotated[Path, AfterValidator(Path.expanduser)]
 Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_as_list)]
+Dollars = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Override = Literal[
+    "context_window",
+    "max_output_tokens",
+    "max_steps",
+    "compression_enabled",
+    "context_engine",
+    "compression_threshold",
+    "early_compaction",
+    "tail_share",
+    "ephemeral_prompt",
+]
+SPEND_LIMITS = ("max_turn_dollars", "max_thread_dollars")
 Share = Annotated[float, Field(gt=0, le=1)]
 ModelSwitch = Annotated[Literal["auto"] | bool | tuple[str, ...], NoDecode, BeforeValidator(_as_switch)]
 
@@ -68,8 +86,8 @@ class Settings(BaseSettings):
         env_prefix=ENV_PREFIX, env_ignore_empty=True, extra="forbid", frozen=True, use_attribute_docstrings=True
     )
 
-    home: Folder = Path(DEFAULT_HOME)
-    """Holds `config.toml`, `SOUL.md`, `skills/`, memory and the default database."""
+    home: Folder | None = None
+    """Holds `config.toml`, `SOUL.md`, `skills/` and memory. The command line uses `~/.turngraph`."""
     cwd: Folder | None = None
     """Where project context files are looked for. Unset, none is read."""
     model: str | None = None
@@ -93,6 +111,12 @@ class Settings(BaseSettings):
     """Let any user run any thread, as in a group chat. Off, a thread belongs to its first named user."""
     single_user: bool = False
     """One person uses this agent, so `memory`, `session_search` and `skill_manage` work with no named user."""
+    max_turn_dollars: Dollars | None = None
+    """What one turn may cost in steps, summaries and sub-agents, after which it is stopped."""
+    max_thread_dollars: Dollars | None = None
+    """The same for a whole thread."""
+    run_overrides: Annotated[tuple[Override, ...], NoDecode, BeforeValidator(_as_list)] = get_args(Override)
+    """The settings that a run's context may change."""
 
     compression_enabled: bool = True
     """Compact automatically. Off, a full window is an error."""
@@ -134,10 +158,10 @@ class Settings(BaseSettings):
     output_price: PositiveFloat = 5.0
     """The price of an output token, where an uncached prompt token costs 1."""
     prices: dict[str, Price] = {}
-    """Prices for reports, by model: dollars for a million tokens, or the name of a model that costs the same."""
+    """By model: dollars for a million tokens, or the name of a model that costs the same."""
 
     load_soul: bool | None = None
-    """Take the identity from `SOUL.md`. Unset, when `home` or `cwd` is given."""
+    """Take the identity from `SOUL.md`. Unset, when there is a home folder."""
     skip_context_files: bool = False
     """Read no project context file, even with `cwd` set."""
     context_file_max_chars: PositiveInt | None = None
@@ -174,7 +198,7 @@ class Settings(BaseSettings):
     """Named groups of tools, for skills that require a toolset or stand in for one."""
 
     max_output_chars: PositiveInt = 50_000
-    """Where a built-in tool cuts its own output."""
+    """The most that one result of a built-in tool shows. The rest is paged or spilled."""
     max_lines: PositiveInt = 2000
     """The most lines in a page of `read_file`."""
     max_line_length: PositiveInt = 2000
@@ -188,7 +212,7 @@ class Settings(BaseSettings):
     tool_listing_max_tokens: NonNegativeInt = 10_000
     """The cap on that list."""
     approve_commands: bool = True
-    """`terminal` asks for approval, through an interrupt, before each command."""
+    """Ask before a command, a change to a file, a private file's read or a destructive call."""
     command_timeout_seconds: PositiveFloat = 120
     """How long a `terminal` command may run."""
     backend_command: str | None = None
@@ -218,8 +242,7 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        saved = _read_config(_config_path(init_settings()))
-        return init_settings, env_settings, InitSettingsSource(settings_cls, saved)
+        return init_settings, env_settings, _ConfigFile(settings_cls, _config_path(init_settings()))
 
     @field_validator("*", mode="wrap")
     @classmethod
@@ -235,11 +258,6 @@ class Settings(BaseSettings):
             raise ValueError("max_output_tokens must be smaller than context_window")
         return self
 
-    @property
-    def names_a_folder(self) -> bool:
-        """Only then are the personal files of whoever runs the process read without being asked for."""
-        return self.cwd is not None or "home" in self.model_fields_set
-
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """A validated copy. The environment and the file are not read again."""
         if not changes:
@@ -254,25 +272,24 @@ class Settings(BaseSettings):
         return copy
 
 
-def _config_path(arguments: Mapping[str, Any]) -> Path:
-    return (
-        Path(arguments.get("home") or os.environ.get(f"{ENV_PREFIX}HOME") or DEFAULT_HOME).expanduser() / "config.toml"
-    )
+def _config_path(arguments: Mapping[str, Any]) -> Path | None:
+    home = arguments.get("home", os.environ.get(f"{ENV_PREFIX}HOME"))
+    return Path(home).expanduser() / "config.toml" if home else None
 
 
-def _read_config(path: Path) -> dict[str, Any]:
-    if not os.path.lexists(path):
-        return {}
-    try:
-        values = tomllib.loads(read_text(path))
-    except InputError as error:
-        raise SettingsError(str(error)) from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise SettingsError(f"{path}: is not valid TOML: {error}") from None
-    if "home" in values:
-        raise SettingsError(f"{path}: home says where this file is, so set it with {ENV_PREFIX}HOME instead")
-    _refuse_unknown(values, str(path))
-    return values
+class _ConfigFile(TomlConfigSettingsSource):
+    def _read_file(self, file_path: Any) -> dict[str, Any]:
+        """The library's own reader refuses a file as Windows saves it, and does not name the file in its errors."""
+        try:
+            values = tomllib.loads(read_text(file_path))
+        except InputError as error:
+            raise SettingsError(str(error)) from None
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise SettingsError(f"{file_path}: is not valid TOML: {error}") from None
+        if "home" in values:
+            raise SettingsError(f"{file_path}: home says where this file is, so set it with {ENV_PREFIX}HOME instead")
+        _refuse_unknown(values, str(file_path))
+        return values
 
 
 def _refuse_unknown(names: Iterable[str], source: str) -> None:

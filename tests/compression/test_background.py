@@ -120,21 +120,24 @@ def test_a_thread_that_is_deleted_meanwhile_leaves_nothing_behind(build, slow):
     assert agent.checkpointer.conn.execute("SELECT count(*) FROM turngraph_shelf").fetchone() == (0,)
 
 
-def test_the_summary_reaches_no_stream_and_no_callback(build, provider):
+def test_the_summary_reaches_the_callbacks_and_no_stream(build, provider):
     class Listener(BaseCallbackHandler):
         def on_llm_end(self, response, **_):
             heard.append(response.generations[0][0].text)
 
-    heard, agent, provider.default = [], build(window=WINDOW), prose(300)
+    heard, streamed = [], []
+    agent = build(window=WINDOW)
+    provider.default = prose(300)
     for turn in range(45):
         chunks = agent.stream(say(f"Part {turn}."), {**THREAD, "callbacks": [Listener()]}, stream_mode="messages")
-        heard.append("".join(message.text for message, _ in chunks))
+        streamed.append("".join(message.text for message, _ in chunks))
     assert SUMMARY in provider.requests[-1].text
-    assert SUMMARY not in "".join(heard)
+    assert SUMMARY in heard
+    assert SUMMARY not in "".join(streamed)
 
 
 def test_only_so_many_run_at_once(build, provider, slow, monkeypatch):
-    monkeypatch.setattr(background, "_slots", threading.BoundedSemaphore(1))
+    monkeypatch.setattr(background, "MAX_RUNNING", 1)
     agent = build(window=WINDOW)
     talk_until_started(agent)
     for turn in range(len(provider.requests) + 1):

@@ -40,7 +40,7 @@ def test_a_conversation_many_times_the_window_finishes_across_restarts(build, pr
     assert not provider.refused
     assert provider.summary_requests
     assert all(f"request {turn}" in provider.requests[-1].text for turn in range(4))
-    assert [event["step"] for event in events(agent, "step")] == list(range(104))
+    assert [event["step"] for event in events(agent, "step")] == list(range(1, 105))
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -147,7 +147,10 @@ def test_each_node_says_why_the_turn_goes_where_it_goes(build, provider):
     updates = [u for chunk in build().stream(say("go"), THREAD, stream_mode="updates") for u in chunk.items()]
     routes = {node: update["context_route"] for node, update in updates if node != "run_tools"}
     assert "under the threshold" in routes["should_compress"]["why"]
-    assert routes["call_model"] == {"to": "__end__", "why": "the model answered"}
+    before, after = (routes[node]["tokens"] for node in ("preflight_check", "call_model"))
+    assert before < after
+    assert routes["call_model"]["to"] == "__end__"
+    assert routes["call_model"]["why"] == f"the model answered ({before:,} tokens before, {after:,} after)"
 
 
 @both_hosts

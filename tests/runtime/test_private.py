@@ -7,8 +7,10 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware, TracePolicy
 from langchain.chat_models import init_chat_model
 from langchain_core.messages import AIMessage, RemoveMessage
+from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
+from langgraph.runtime import get_runtime
 from langgraph.types import Command, Send, interrupt
 
 from tests.support.talk import ROOT, THREAD, say
@@ -105,7 +107,7 @@ def test_a_middleware_sees_its_agent_being_built_and_is_found_in_it(model):
     curious = Curious()
     agent = create_agent(model, middleware=[curious])
     assert (curious.seen["model"], curious.seen["middleware"]) == (model, [curious])
-    assert curious in private.hook_owners(agent)
+    assert ("Curious.before_model", curious) in private.node_owners(agent)
     assert not private.create_agent_arguments()
 
 
@@ -113,7 +115,7 @@ def test_a_write_outside_a_task_is_stored_and_the_task_still_runs_again():
     def node(_, config):
         runs.append(1)
         if len(runs) == 1:
-            run_sync(private.write_outside_task(saver, config, "messages", [AIMessage("noted", id="n")]))
+            run_sync(private.write_outside_task(saver, config, [("messages", [AIMessage("noted", id="n")])]))
         return {"compress": str(1 / (len(runs) - 1))}
 
     runs, saver = [], InMemorySaver()
@@ -124,13 +126,27 @@ def test_a_write_outside_a_task_is_stored_and_the_task_still_runs_again():
     assert graph.invoke(None, THREAD)["compress"] == "1.0"
 
 
-def test_a_configurable_model_can_be_resolved_for_a_run_and_the_prefixes_are_known():
+def test_a_configurable_model_can_be_resolved_for_a_run():
     model = init_chat_model("openai:gpt-4o", api_key="none", configurable_fields="any")
-    config = config_inside(config={"configurable": {"thread_id": "t", "model": "gpt-4.1"}})
     assert isinstance(model, private.ConfigurableModel)
-    assert private.model_parameters(model, config) == {"model": "gpt-4.1"}
-    assert private.configured_model(model, config).model_name == "gpt-4.1"
-    assert {"anthropic", "openai", "ollama"} <= set(private.PROVIDER_PREFIXES)
+    assert private.configured_model(model, {"configurable": {"model": "gpt-4.1"}}).model_name == "gpt-4.1"
+
+
+def test_time_travel_is_told_apart():
+    saver = InMemorySaver()
+    assert not private.is_time_travel(config_inside(saver))
+    last = saver.get_tuple(THREAD).config
+    config_inside(saver)
+    assert private.is_time_travel(config_inside(saver, config=last))
+
+
+def test_the_runtime_of_a_run_can_be_made_outside_it():
+    user = type("User", (), {"identity": "ann"})()
+    graph = graph_of(lambda _: None, InMemorySaver())
+    runtime = private.runtime_for(graph, {"configurable": {"langgraph_auth_user": user}}, {"plan": "pro"})
+    assert (runtime.context, runtime.server_info.user) == ({"plan": "pro"}, user)
+    inside = RunnableLambda(lambda _: get_runtime())
+    assert inside.invoke(None, private.config_inside(graph, THREAD, runtime)) is runtime
 
 
 def test_langchain_says_which_models_give_structured_output_by_themselves():
@@ -164,7 +180,8 @@ def test_a_resumed_task_can_read_the_answers_to_its_interrupts():
 def test_a_checkpoints_messages_can_be_read_without_its_graph():
     saver = InMemorySaver()
     graph_of(lambda _: {"messages": [AIMessage("ho")]}, saver).invoke(say("hi"), THREAD)
-    assert [m.text for m in private.stored_messages(saver, saver.get_tuple(THREAD), MESSAGES)] == ["hi", "ho"]
+    values = private.stored_values(saver, saver.get_tuple(THREAD), {"messages": MESSAGES})
+    assert [m.text for m in values["messages"]] == ["hi", "ho"]
 
 
 def test_the_approval_middleware_keeps_edited_calls_under_a_known_key():

@@ -218,17 +218,11 @@ def test_a_step_that_the_thread_lacks_is_named(build, step):
         request_at(agent, THREAD, step)
 
 
-def test_steps_of_the_first_release_are_rebuilt_and_labelled(build, provider, home):
-    (home / "threads.db").write_bytes(gzip.decompress(RELEASED[0].read_bytes()))
+def test_steps_of_the_first_release_are_said_not_to_be_logged(build, provider, home):
+    (home / "threads.db").write_bytes(gzip.decompress(RELEASED[0].with_name("format-1.db.gz").read_bytes()))
     agent = build([fetch, confirm], window=8000)
     agent.invoke(say("Third request."), THREAD)
     *old, new = requests_of(agent, THREAD)
     assert [request.step for request in (*old, new)] == list(range(1, 17))
     assert new.is_exact
-    assert all(not request.is_exact and "rebuilt" in request.note for request in old)
-    assert [message.type for message in old[1].messages] == ["system", "human", "ai", "tool"]
-    assert "As stored." in old[0].messages[0].text
-    assert SUMMARY in str(old[-1].messages)
-    assert [plain(request_at(agent, THREAD, request.step).messages) for request in old] == [
-        plain(request.messages) for request in old
-    ]
+    assert all(not request.is_exact and "not logged" in request.note and not request.messages for request in old)

@@ -8,7 +8,7 @@ import openai
 import pytest
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import StructuredTool, tool
-from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.prebuilt import ToolRuntime
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite import AsyncSqliteStore
@@ -118,7 +118,7 @@ def test_a_command_that_no_checkpoint_can_hold_becomes_an_error_result(build, pr
 
 
 @both_hosts
-def test_with_the_store_down_a_turn_runs_and_steering_is_a_clear_error(build, provider):
+def test_with_the_store_down_a_turn_runs_and_can_be_steered(build, provider):
     class Down(InMemoryStore):
         def batch(self, operations):
             raise ConnectionError("no route")
@@ -126,17 +126,20 @@ def test_with_the_store_down_a_turn_runs_and_steering_is_a_clear_error(build, pr
     agent = build(store=Down())
     provider.will(call("fetch", page=1))
     assert agent.invoke(say("go"), THREAD)["messages"][-1].text == "Done."
-    assert "no route" in events(agent, "warning")[0]["message"]
-    with pytest.raises(StorageError, match="no route"):
-        steer(agent, THREAD, "Hurry.")
+    steer(agent, THREAD, "Hurry.")
+    agent.invoke(say("more"), THREAD)
+    assert "Hurry." in provider.requests[-1].text
 
 
 @both_hosts
-def test_an_async_store_serves_steering_compaction_and_deletion_from_its_own_loop(build, provider):
+def test_an_async_checkpointer_and_store_serve_steering_compaction_and_deletion_from_its_own_loop(build, provider):
     async def work():
-        async with AsyncSqliteStore.from_conn_string(":memory:") as store:
+        async with (
+            AsyncSqliteStore.from_conn_string(":memory:") as store,
+            AsyncSqliteSaver.from_conn_string(":memory:") as saver,
+        ):
             await store.setup()
-            agent = build(store=store, checkpointer=InMemorySaver())
+            agent = build(store=store, checkpointer=saver)
             provider.will(call("fetch", page=1, words=30_000))
             await agent.ainvoke(say("go"), THREAD)
             with pytest.raises(StorageError, match="asteer"):

@@ -10,7 +10,6 @@ from typing import Any
 
 import click
 from langchain_core.runnables import RunnableConfig
-from langgraph.runtime import Runtime
 from rich.console import Console
 
 from turngraph.cli.manual import manual_access
@@ -29,10 +28,10 @@ from turngraph.report.reader import UNNAMED, reader_of
 from turngraph.report.records import Text
 from turngraph.report.table import table
 from turngraph.runtime.models import provider_of
-from turngraph.runtime.task import RunScope, Task
+from turngraph.runtime.run import thread_of
 from turngraph.state.messages import text_of
 from turngraph.textfiles import read_bytes, write_atomically
-from turngraph.threads.find import Graph, saver_of
+from turngraph.threads.find import Graph, agent_named, saver_of
 from turngraph.threads.manage import delete_thread
 from turngraph.tools.toolbox import BuiltinName
 
@@ -50,15 +49,18 @@ def show_prompt(tools: str | None, **options: Any) -> None:
         window = settings.context_window or (settings.model and provider_of(agent.setup.model, {}, {}).window()) or None
     except SettingsError:  # There is no key, so the endpoint cannot be asked.
         window = known_window(settings.model or "")
-    task = Task(agent.setup, {"context_meter": {"window": window}}, {}, Runtime(), RunScope())
-    request, builder = NextRequest(task.run, task.thread), prompt_builder(task.run, task.thread)
+    run = agent_named(agent, None).unsaved_run({})
+    thread = thread_of({"context_meter": {"window": window}})
+    request = NextRequest(run, thread)
+    builder = prompt_builder(run, thread)
     blocks = list(builder.blocks())
     for block in blocks:
         size = f"{count_text(block.text):,} tokens" if block.text else f"absent: {block.why_absent}"
         click.secho(printable(f"── {block.name} ({block.tier}) · {size}"), bold=bool(block.text), dim=not block.text)
         if block.text:
             click.echo(printable(block.text) + "\n")
-    total, assumed = sum(count_text(block.text) for block in blocks), "" if window else " (assumed)"
+    total = sum(count_text(block.text) for block in blocks)
+    assumed = "" if window else " (assumed)"
     click.echo(
         f"\n{total:,} tokens, and {request.offer.tokens:,} of tool schemas, "
         f"for a window of {request.limits.window:,}{assumed}."

@@ -25,6 +25,9 @@ class Effect(NamedTuple):
 
 Steps = Generator[Effect, Any, T]
 
+CALLERS_LOOP: contextvars.ContextVar[asyncio.AbstractEventLoop | None] = contextvars.ContextVar("loop", default=None)
+"""In an async run, the event loop that the work between two effects may hand a coroutine to."""
+
 
 def ask(
     model: Callable[[], Runnable[Any, Any]], messages: list[AnyMessage], config: RunnableConfig, **options: Any
@@ -69,10 +72,12 @@ def _advance(steps: Steps[T], value: Any, error: Exception | None) -> Effect | l
 
 
 def run_sync(steps: Steps[T]) -> T:
-    value, error = None, None
+    value = None
+    error: Exception | None = None
     while isinstance(step := _advance(steps, value, error), Effect):
         try:
-            value, error = step.call(), None
+            value = step.call()
+            error = None
         except Exception as raised:  # noqa: BLE001 - thrown back into the node
             error = raised
     return step[0]
@@ -80,13 +85,16 @@ def run_sync(steps: Steps[T]) -> T:
 
 def run_detached(steps: Steps[T]) -> T | None:
     """In a thread of its own, where a model that is only async gets a loop. None if the work was cancelled."""
-    value, error = None, None
+    value = None
+    error: Exception | None = None
     while isinstance(step := _advance(steps, value, error), Effect):
         try:
             try:
-                value, error = step.call(), None
+                value = step.call()
+                error = None
             except NotImplementedError:
-                value, error = asyncio.run(_awaited(step)), None
+                value = asyncio.run(_awaited(step))
+                error = None
         except CancelledError:
             return None
         except Exception as raised:  # noqa: BLE001 - thrown back into the work
@@ -99,10 +107,13 @@ async def _awaited(effect: Effect) -> Any:
 
 
 async def run_async(steps: Steps[T]) -> T:
-    value, error = None, None
+    CALLERS_LOOP.set(asyncio.get_running_loop())
+    value = None
+    error: Exception | None = None
     while isinstance(step := await asyncio.to_thread(_advance, steps, value, error), Effect):
         try:
-            value, error = await step.acall(), None
+            value = await step.acall()
+            error = None
         except Exception as raised:  # noqa: BLE001 - thrown back into the node
             error = raised
     return step[0]

@@ -50,5 +50,5 @@ def _fixed_parts(request: NextRequest) -> dict[str, int]:
         "the opening system messages": count_text(request.system_text) - sum(blocks.values()),
         "the tool schemas": request.offer.tokens,
         "the ephemeral prompt": count_text(run.ephemeral_prompt),
-        "what other middleware adds": count_messages(run.appended) + run.added_tokens(),
+        "what other middleware adds": count_messages(run.appended) + max(run.added_tokens(), 0),
     }

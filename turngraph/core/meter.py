@@ -19,25 +19,31 @@ def _without(meter: Meter, *keys: str) -> Meter:
     return cast(Meter, {key: value for key, value in meter.items() if key not in keys})
 
 
-def at_turn_start(meter: Meter) -> Meter:
-    return {**_without(meter, "warned"), "turn_steps": 0, "passes": 0, "refusals": 0}
+def at_turn_start(run: Run, meter: Meter) -> Meter:
+    counters = Meter(turn_steps=0, passes=0, refusals=0, turn_events=len(run.events()))
+    return {**_without(meter, "warned"), **counters, "version": STATE_VERSION}
 
 
-def opened_in(meter: Meter, thread_id: str) -> Meter:
-    return {**at_turn_start(meter), "version": STATE_VERSION, "thread": thread_id}
+def opened_in(run: Run, meter: Meter) -> Meter:
+    return {**at_turn_start(run, meter), "thread": run.thread_id}
+
+
+def with_rewritten_messages(meter: Meter) -> Meter:
+    return meter if "is_rewritten" in meter else {**meter, "is_rewritten": True}
 
 
 def engine_state(run: Run, meter: Meter) -> EngineState:
     """The state that the run's engine made for this thread. An engine is never handed another's."""
     name = _engine_name(run.engine)
-    if "engine" in meter and _owner_of_state(meter, run) == name:
+    if "engine" in meter and meter["engine_name"] == name:
         return meter["engine"]
     others = meter.get("other_engines", {})
     return others[name] if name in others else run.engine.on_session_start(run.thread_id)
 
 
 def with_engine_state(run: Run, meter: Meter, state: EngineState) -> Meter:
-    name, owner = _engine_name(run.engine), _owner_of_state(meter, run)
+    name = _engine_name(run.engine)
+    owner = meter.get("engine_name", name)
     if "engine" in meter and owner != name:
         others = {other: kept for other, kept in meter.get("other_engines", {}).items() if other != name}
         meter = {**meter, "other_engines": {**others, owner: meter["engine"]}}
@@ -46,11 +52,6 @@ def with_engine_state(run: Run, meter: Meter, state: EngineState) -> Meter:
 
 def _engine_name(engine: ContextEngine) -> str:
     return type(engine).__name__
-
-
-def _owner_of_state(meter: Meter, run: Run) -> str:
-    """A thread of the first release does not name its engine, and is taken to have used the agent's own."""
-    return meter.get("engine_name") or _engine_name(run.setup.engine_for(run.setup.settings))
 
 
 def for_model(meter: Meter, model: str) -> Meter:

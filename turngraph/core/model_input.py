@@ -22,7 +22,7 @@ from turngraph.core.thread import Content, Run, ThreadState
 from turngraph.models.providers.base import Provider
 from turngraph.models.tokens import MESSAGE_OVERHEAD, Scale, count_messages, count_text
 from turngraph.prompt.builder import split_prompt
-from turngraph.state.messages import blocks_of, content_hash, encodable, text_in, text_of
+from turngraph.state.messages import blocks_of, content_hash, encodable, spill_of, text_in, text_of
 from turngraph.state.records import Trigger
 from turngraph.storage.results import unspilled
 from turngraph.tools.toolbox import NO_TOOLS, Offer
@@ -113,7 +113,8 @@ class NextRequest:
         """The part of the request that no compaction can shrink."""
         run = self.run
         texts = count_text(self.system_text) + count_text(run.ephemeral_prompt)
-        return MESSAGE_OVERHEAD + texts + self.offer.tokens + count_messages(run.appended) + run.added_tokens()
+        added = count_messages(run.appended) + max(run.added_tokens(), 0)
+        return MESSAGE_OVERHEAD + texts + self.offer.tokens + added
 
     @property
     def counted(self) -> int:
@@ -164,7 +165,7 @@ class NextRequest:
             digests,
             redactor,
             run.setup.toolbox.names,
-            whole=partial(unspilled, run.shelf),
+            whole=_unless_spilled if run.setup.has_masking_hooks else partial(unspilled, run.shelf),
             is_cold=self.is_cold and not run.summary_provider,
             roles=run.setup.roles,
         )
@@ -189,6 +190,10 @@ class NextRequest:
         return ModelInput(
             provider, model, options, call_options, system, messages[1:], self.offer, aside, run.is_background
         )
+
+
+def _unless_spilled(message: AnyMessage) -> AnyMessage | None:
+    return None if spill_of(message) else message
 
 
 def _joined(parts: Sequence[Content]) -> Content:

@@ -7,34 +7,25 @@ from turngraph.core import background
 from turngraph.core import meter as meters
 from turngraph.core.model_input import NextRequest
 from turngraph.core.thread import Outcome, Run, ThreadState
-from turngraph.errors import StorageError
 from turngraph.models.tokens import fetch_vocabulary_in_background
 from turngraph.prompt.builder import PromptBuilder, has_caller_text, today, with_caller_text, wording_of
 from turngraph.prompt.environment import folder_in, working_folder
-from turngraph.recall import sessions
 from turngraph.state.events import warning
 from turngraph.state.messages import spill_of
-from turngraph.state.records import STATE_VERSION
-from turngraph.storage.results import hold_results
-from turngraph.tools.history import SESSION_SEARCH
+from turngraph.storage.results import copy_results
 from turngraph.tools.schemas import name_of_tool
 
 
-def open_turn(run: Run, thread: ThreadState, *, model_may_change: bool = False) -> Outcome[None]:
-    """With `model_may_change`, middleware has yet to choose the model, so the last one's limits stay for now."""
+def open_turn(run: Run, thread: ThreadState, *, hooks_come_later: bool = False) -> Outcome[None]:
+    """With `hooks_come_later`, middleware has yet to choose the model and to mask the messages."""
     meter = thread.meter
-    if meter.get("version", STATE_VERSION) > STATE_VERSION:
-        raise StorageError(f"this thread has state format {meter['version']}, which needs a newer turngraph")
     if run.settings.download_vocabulary:
         fetch_vocabulary_in_background()
     meter = meters.with_engine_state(run, meter, meters.engine_state(run, meter))
     if meter.get("thread") != run.thread_id:
-        # Register a copied thread as a user of its stored results, so that deleting the original keeps them.
-        hold_results(run.shelf, run.thread_id, filter(None, map(spill_of, thread.transcript)))
-    if run.setup.toolbox.is_ours(SESSION_SEARCH) and run.inbox:
-        sessions.register(run.shelf, run.user.key, run.thread_id, is_new=not meter.get("steps"))
-    thread = thread.with_meter(meters.opened_in(meter, run.thread_id))
-    if not model_may_change or meter.get("model", run.provider.name) == run.provider.name:
+        copy_results(run.shelf, run.thread_id, filter(None, map(spill_of, thread.transcript)))
+    thread = thread.with_meter(meters.opened_in(run, meter))
+    if not hooks_come_later or meter.get("model", run.provider.name) == run.provider.name:
         thread = settle_model(run, thread)
     if thread.compaction and not thread.record:
         thread = replace(thread, compaction={})
@@ -45,16 +36,15 @@ def open_turn(run: Run, thread: ThreadState, *, model_may_change: bool = False) 
             run.emit(warning("tool_schema", problem))
         if run.setup.rivals_warning:
             run.emit(warning("rival_middleware", run.setup.rivals_warning))
-    if run.settings.background_summaries and meter.get("steps"):
-        if not background.progress(run, thread):
-            thread = thread.with_meter(meters.without_started_summary(thread.meter))
-        background.report_unused(run, thread)
+    if not hooks_come_later:
+        thread = background.without_lost_summary(run, thread)
     folder = working_folder(run.setup.backend, run.settings.cwd)
     if thread.prompt and (before := folder_in(thread.prompt)) not in (None, folder) and folder:
         run.emit(warning("folder_changed", f"this thread last ran in {before}; its prompt now describes {folder}"))
     elif _prompt_serves(run, thread):
-        prompt, text = thread.prompt, run.setup.system_prompt or ""
-        if prompt and "around_caller" in prompt and not has_caller_text(prompt, text):
+        prompt = thread.prompt
+        text = run.setup.system_prompt or ""
+        if prompt and not has_caller_text(prompt, text):
             return Outcome(replace(thread, prompt=with_caller_text(prompt, text)), None, "system_prompt has changed")
         return Outcome(thread, None, "the stored prompt is reused")
     return Outcome(with_new_prompt(run, thread), None, "the prompt was built")
@@ -80,9 +70,6 @@ def settle_model(run: Run, thread: ThreadState) -> ThreadState:
 def _prompt_serves(run: Run, thread: ThreadState) -> bool:
     prompt = thread.prompt
     if prompt is None or prompt.get("wording", 0) != wording_of(run.setup.identity, run.setup.toolbox.names):
-        return False
-    is_spliced = run.setup.keeps_frame or run.host_prompt is not None
-    if "around_caller" not in prompt and (is_spliced or not has_caller_text(prompt, run.setup.system_prompt or "")):
         return False
     return (prompt["model"], prompt["memory_namespace"]) == (run.prompt_model, run.user.label)
 

@@ -2,18 +2,20 @@
 
 import time
 from dataclasses import replace
+from functools import reduce
 
 from langchain_core.messages import AIMessage
 
 from turngraph.core.decide import check_fit
 from turngraph.core.effects import Steps
 from turngraph.core.model_input import ModelInput, NextRequest, Sender
-from turngraph.core.opening import settle_model
+from turngraph.core.opening import settle_model, with_new_prompt
 from turngraph.core.recalling import with_recalled
 from turngraph.core.recovery import Attempts, recover
 from turngraph.core.replies import checked, continued
 from turngraph.core.request_log.writing import SentRequest
-from turngraph.core.responses import record_response, with_changes_noted
+from turngraph.core.responses import record_response, require_whole, with_changes_noted
+from turngraph.core.spending import require_price
 from turngraph.core.thread import Outcome, Run, ThreadState
 from turngraph.errors import TurngraphError
 from turngraph.state.events import warning
@@ -32,12 +34,12 @@ class HostError(Exception):
 
 
 def send(run: Run, thread: ThreadState, sender: Sender) -> Steps[Outcome[AIMessage | Trigger]]:
-    """The value is the reply, or why to compact before the next try."""
+    """Try each model until one answers. The value is the reply, or why to compact before the next try."""
     while True:
         fallback = run.provider.fallback
         first_try = replace(run, settings=run.settings.model_copy(update={"max_retries": 0})) if fallback else run
         try:
-            return (yield from _send_to_one_model(first_try, thread, sender))
+            return (yield from _send_with_retries(first_try, thread, sender))
         except HostError as wrapped:
             raise wrapped.error from wrapped.error.__cause__
         except Exception as error:
@@ -47,43 +49,30 @@ def send(run: Run, thread: ThreadState, sender: Sender) -> Steps[Outcome[AIMessa
             run = replace(run, provider=fallback)
 
 
-def _send_to_one_model(run: Run, thread: ThreadState, sender: Sender) -> Steps[Outcome[AIMessage | Trigger]]:
-    if thread.meter.get("model") != run.provider.name:
-        thread = settle_model(run, thread)
-    fit = check_fit(run, thread)  # Middleware or a fallback may have changed the request since it was checked.
+def _send_with_retries(run: Run, thread: ThreadState, sender: Sender) -> Steps[Outcome[AIMessage | Trigger]]:
+    """Ask one model until its reply is whole: again after an error that can be cured, and on after a pause."""
+    fit = check_fit(run, _ready_for_model(run, thread))  # A hook or a fallback may have changed the request.
     if fit.value:
         return Outcome(fit.thread, fit.value, fit.why)
-    outcome = yield from _ask(run, with_changes_noted(NextRequest(run, with_recalled(run, fit.thread))), sender)
-    for _ in range(MAX_CONTINUATIONS):
-        if not isinstance(paused := outcome.value, AIMessage) or run.provider.ending(paused) != "paused":
-            break
-        outcome = yield from _ask(replace(run, appended=[*run.appended, paused]), outcome.thread, sender)
-        if isinstance(outcome.value, AIMessage):
-            outcome = replace(outcome, value=continued(paused, outcome.value))
-    if isinstance(outcome.value, AIMessage):
-        _report_ending(run, outcome.value)
-    return outcome
-
-
-def _ask(run: Run, thread: ThreadState, sender: Sender) -> Steps[Outcome[AIMessage | Trigger]]:
-    attempts, has_tools = Attempts(NextRequest(run, thread).limits.output_cap), True
-    while True:
-        request = NextRequest(run, thread)
+    thread = with_changes_noted(NextRequest(run, with_recalled(run, fit.thread)))
+    attempts = Attempts(NextRequest(run, thread).limits.output_cap)
+    has_tools = True
+    parts: list[AIMessage] = []
+    while len(parts) <= MAX_CONTINUATIONS and (not parts or run.provider.ending(parts[-1]) == "paused"):
+        request = NextRequest(
+            replace(run, appended=[*run.appended, reduce(continued, parts)]) if parts else run, thread
+        )
         sent = request.model_input(request.view.messages, attempts.output_cap)
         sent = sent if has_tools else replace(sent, offer=NO_TOOLS)
         sent_at = time.time()
         try:
             reply = yield sender(sent)
-            break
+            require_whole(request, reply)
         except HostError:
             raise
         except Exception as error:  # noqa: BLE001 - any provider's; `recover` raises what it cannot cure
-            if (
-                isinstance(error, NotImplementedError)
-                and sent.offer.tools
-                and not (run.setup.is_middleware and run.tools)
-            ):
-                has_tools = False  # The model has a `bind_tools`, and refuses there.
+            if _refuses_tools(run, sent, error):
+                has_tools = False
                 continue
             try:
                 recovered = yield from recover(request, error, attempts)
@@ -93,11 +82,32 @@ def _ask(run: Run, thread: ThreadState, sender: Sender) -> Steps[Outcome[AIMessa
             thread = recovered.thread
             if recovered.value:
                 return Outcome(thread, recovered.value, recovered.why)
-    if not sent.offer.tools and (run.tools or run.catalog.tools) and not thread.meter.get("steps"):
-        run.emit(warning("no_tool_support", f"{run.provider.name} cannot be told about tools"))
-    run.log_request(_as_logged(run, thread, sent, attempts.output_cap))
-    reply = checked(run, thread, reply)
-    return Outcome(record_response(NextRequest(run, thread), reply, sent_at), reply)
+            continue
+        if not sent.offer.tools and (run.tools or run.catalog.tools) and not thread.meter.get("steps"):
+            run.emit(warning("no_tool_support", f"{run.provider.name} cannot be told about tools"))
+        run.log_request(_as_logged(run, thread, sent, attempts.output_cap))
+        parts.append(checked(run, thread, reply))
+        thread = record_response(request, parts[-1], sent_at)
+    whole = reduce(continued, parts)
+    _report_ending(run, whole)
+    return Outcome(thread, whole)
+
+
+def _ready_for_model(run: Run, thread: ThreadState) -> ThreadState:
+    for provider in filter(None, (run.provider, run.summary_provider)):
+        require_price(run.settings, provider.name)
+    if thread.prompt is None:  # The shelf has lost it.
+        thread = with_new_prompt(run, thread)
+    return thread if thread.meter.get("model") == run.provider.name else settle_model(run, thread)
+
+
+def _refuses_tools(run: Run, sent: ModelInput, error: Exception) -> bool:
+    """The model has a `bind_tools`, and refuses there. With tools of the host's own, that is the caller's error."""
+    return (
+        isinstance(error, NotImplementedError)
+        and bool(sent.offer.tools)
+        and not (run.setup.is_middleware and run.tools)
+    )
 
 
 def _as_logged(run: Run, thread: ThreadState, sent: ModelInput, output_cap: int | None) -> SentRequest:
@@ -122,15 +132,3 @@ def _report_ending(run: Run, reply: AIMessage) -> None:
         run.emit({"type": "truncation", "reason": "output_cap", "message": "the reply stopped at its length limit"})
     if ending != "refused" and not reply.content and not calls_of(reply):
         run.emit(warning("empty_reply", "the model's reply was empty"))
-
-
-def out_of_steps(run: Run, thread: ThreadState) -> AIMessage | None:
-    """The message that ends a turn which has used its budget of steps."""
-    if thread.meter.get("turn_steps", 0) < run.settings.max_steps:
-        return None
-    message = (
-        f"Stopped: this turn has used its budget of {run.settings.max_steps:,} steps without finishing. "
-        "Send another message to continue, or raise max_steps."
-    )
-    run.emit({"type": "step_budget", "reason": "max_steps", "message": message})
-    return AIMessage(message)

@@ -39,13 +39,15 @@ class Setup:
     redactor: Redactor
     external_memory: ExternalMemory | None
     roles: ToolRoles = GUESSED
-    system_blocks: list[Any] | None = None
-    """The caller's prompt, if it came as content blocks. `system_prompt` then holds their text."""
+    system_blocks: str | list[Any] | None = None
+    """The caller's prompt, where it is not part of the stored one: as content blocks, or in a hand-written graph."""
     identity: str | None = None
     keeps_frame: bool = False
     """Whether middleware can change a request's prompt and tools, so that the last ones must be stored."""
     reviewed_tools: frozenset[str] | None = None
     """The tools that middleware asks the user about, which need not ask again."""
+    has_masking_hooks: bool = False
+    """Whether a hook may mask messages before the view is made. Spilled text, which it never saw, then stays out."""
     rivals_warning: str | None = None
     max_result_chars: int = MAX_RESULT_CHARS
     """A result over this size is spilled whatever the window, because the host would otherwise move it too."""

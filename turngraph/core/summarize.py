@@ -9,6 +9,7 @@ from turngraph.core.compact import REFUSALS, conclude, plan_for, prune, rebuild_
 from turngraph.core.decide import trigger_ahead
 from turngraph.core.effects import Steps
 from turngraph.core.model_input import NextRequest, Sender
+from turngraph.core.spending import limit_reached, require_price
 from turngraph.core.summary_job import SummaryJob, space_for_summary
 from turngraph.core.thread import Outcome, Run, ThreadState
 from turngraph.state.events import summary_notice, warning
@@ -51,6 +52,9 @@ def summarize(run: Run, thread: ThreadState, pending: Pass, sender: Sender) -> S
     job = SummaryJob(NextRequest(run, thread), draft, trigger, pending.get("focus"))
     if space_for_summary(job.request, draft) < SMALLEST_SUMMARY_TOKENS:
         return conclude(run, thread, trigger, draft, stages, "the window has no room for a summary")
+    require_price(run.settings, (run.summary_provider or run.provider).name)
+    if limit_reached(run, thread):
+        return conclude(run, thread, trigger, draft, stages, "a spend limit is reached, so no summary was asked for")
     if trigger in ("manual", "requested") or not run.settings.background_summaries:
         return _applied(job, thread, (yield from job.write(sender)), stages, "")
 

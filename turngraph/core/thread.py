@@ -46,6 +46,9 @@ class ThreadState:
     def with_meter(self, meter: Meter) -> "ThreadState":
         return replace(self, meter=meter)
 
+    def with_transcript(self, transcript: Sequence[AnyMessage]) -> "ThreadState":
+        return replace(self, transcript=transcript)
+
 
 @dataclass(frozen=True)
 class Run:
@@ -62,6 +65,8 @@ class Run:
     shelf: Shelf
     indexes: RecallIndexes
     emit: Callable[[Event], None]
+    events: Callable[[], Sequence[Event]]
+    """All of the thread's, with those of this node."""
     log_request: Callable[[SentRequest], None]
     summary_provider: Provider | None = None
     prompt_model: str = ""
@@ -75,8 +80,8 @@ class Run:
     """What other middleware adds to a request out of our sight, as last measured."""
     memory: Memory | None = None
     user: User = field(default_factory=User)
-    read_thread: ThreadReader = lambda _: None
-    """Reads another thread from the checkpointer."""
+    read_thread: ThreadReader = list
+    """Reads the user's other threads from the checkpointer."""
     inbox: Shelf | None = None
     """Where steering waits. None for an agent that the user does not talk to."""
     config: Callable[[], RunnableConfig] = RunnableConfig

@@ -3,19 +3,20 @@
 import copy
 import dataclasses
 import uuid
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from langchain_core.messages import BaseMessage, ToolCall, ToolMessage, convert_to_messages
+from langchain_core.messages import AnyMessage, BaseMessage, ToolCall, ToolMessage, convert_to_messages
 from langgraph.channels.base import BaseChannel
+from langgraph.config import get_config
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command
 from pydantic import BaseModel
 
-from turngraph.core.results import budget_result
-from turngraph.graph.task import NodeTask
 from turngraph.runtime.channels import PARENT_GOTO
-from turngraph.runtime.outputs import answers_to, is_edit, storable_output, with_result
+from turngraph.runtime.invocation import Parent, RunScope
+from turngraph.runtime.outputs import is_edit
+from turngraph.runtime.private import SCOPE_KEY, read_channels
 from turngraph.state.messages import FROM_TOOL
 from turngraph.state.staging import open_round, staged
 
@@ -23,12 +24,18 @@ _STREAMED = "finished_result"
 """No key of the state. LangGraph streams any message in a node's output, so the result does not wait for its round."""
 
 
-def state_for_hooks(task: NodeTask) -> dict[str, Any]:
+def parent_of_run() -> Parent | None:
+    """The graph that this agent is embedded in, if there is one."""
+    scope: RunScope | None = get_config()["configurable"].get(SCOPE_KEY)
+    return scope.parent if scope else None
+
+
+def state_for_hooks(given: Mapping[str, Any]) -> dict[str, Any]:
     """In an embedded agent, it holds the parent's keys too, with this turn's writes."""
-    state = {**task.state, "messages": list(task.thread.transcript)}
-    if parent := task.scope.parent:
+    state = {**given, "messages": list(given.get("messages") or ())}
+    if parent := parent_of_run():
         channels: dict[str, BaseChannel[Any, Any, Any]] = {}
-        for key, value in task.state.get("parent_updates") or ():
+        for key, value in given.get("parent_updates") or ():
             if key in ("messages", PARENT_GOTO):
                 continue
             if key not in channels:
@@ -41,9 +48,9 @@ def state_for_hooks(task: NodeTask) -> dict[str, Any]:
     return state
 
 
-def state_for_tools(task: NodeTask) -> Any:
+def state_for_tools(given: Mapping[str, Any], schema: type[Any] | None) -> Any:
     """The state in the caller's own schema."""
-    state, schema = state_for_hooks(task), task.graph.state_schema
+    state = state_for_hooks(given)
     if schema and issubclass(schema, BaseModel):
         return schema.model_construct(**state)
     if schema and dataclasses.is_dataclass(schema):
@@ -51,18 +58,16 @@ def state_for_tools(task: NodeTask) -> Any:
     return state
 
 
-def commands_for(task: NodeTask, index: int, call: ToolCall, output: Any, is_answer: bool) -> list[Command[Any]]:
-    """The tool's own writes, then one that stages its result, held to budget, until the round is complete."""
-    transcript = task.thread.transcript
-    budgeted = partial(budget_result, task.run, task.thread, call, is_answer=is_answer, answers=answers_to(task, call))
-    output = with_result(storable_output(task, call, output), call, budgeted, transcript)
+def commands_for(state: Mapping[str, Any], index: int, call: ToolCall, output: Any) -> list[Command[Any]]:
+    """One command that stages the result until the round is complete, and then the tool's own writes."""
+    transcript = state["messages"]
     result: ToolMessage | None = None
     added: list[BaseMessage] = []
     edits: list[BaseMessage] = []
     commands: list[Command[Any]] = []
     for item in output if isinstance(output, list) else [output]:
-        if isinstance(item, Command) and item.graph == Command.PARENT and not task.scope.parent:
-            return [item]  # A transfer to another agent ends this run.
+        if isinstance(item, Command) and item.graph == Command.PARENT and not parent_of_run():
+            return [Command(), item]  # A transfer to another agent ends this run.
         update = dict(item.update or {}) if isinstance(item, Command) else {"messages": [item]}
         for message in update.pop("messages", []):
             if isinstance(message, ToolMessage) and message.tool_call_id == call["id"] and result is None:
@@ -72,39 +77,31 @@ def commands_for(task: NodeTask, index: int, call: ToolCall, output: Any, is_ans
             else:
                 added.append(message)
         if isinstance(item, Command):
-            commands.append(in_this_graph(task, dataclasses.replace(item, update=update)))
+            commands.append(in_this_graph(state, dataclasses.replace(item, update=update)))
     result = result or ToolMessage("Done.", tool_call_id=call["id"], name=call["name"])
     result.id = result.id or str(uuid.uuid4())
-    return [
-        *commands,
-        Command(
-            update={
-                **task.update(task.thread),
-                "staged_results": [staged(index, result, added, edits)],
-                _STREAMED: result,
-            }
-        ),
-    ]
+    return [Command(update={"staged_results": [staged(index, result, added, edits)], _STREAMED: result}), *commands]
 
 
 def _clears_all(edits: list[BaseMessage]) -> bool:
     return any(message.id == REMOVE_ALL_MESSAGES for message in edits)
 
 
-def in_this_graph(task: NodeTask, command: Command[Any]) -> Command[Any]:
+def in_this_graph(state: Mapping[str, Any], command: Command[Any]) -> Command[Any]:
     """An embedded agent holds back its writes to the parent's keys, and any transfer, until the turn has ended."""
     if not isinstance(command.update, dict | None):
         return command
-    update, parent = dict(command.update or {}), task.scope.parent
+    update = dict(command.update or {})
+    parent = parent_of_run()
     if isinstance(update.get("messages"), list | BaseMessage):
-        update["messages"] = _from_a_hook(task, update["messages"])
+        update["messages"] = _from_a_hook(state["messages"], update["messages"])
     if parent is None:
         return dataclasses.replace(command, update=update)
     theirs = {key for key in update if key in parent.channels and key not in ("messages", "jump_to")}
     writes = [(key, value) for key, value in update.items() if key in theirs]
     own = {key: value for key, value in update.items() if key not in theirs}
     if isinstance(messages := own.get("messages"), list):
-        added = {message.id for message in task.own_messages}
+        added = {message.id for message in read_channels(get_config(), ["messages"]).get("messages", ())}
         inherited = {message.id for message in parent.history} - added
         edits = [message for message in messages if message.id in inherited or message.id == REMOVE_ALL_MESSAGES]
         own["messages"] = messages if _clears_all(edits) else [m for m in messages if m.id not in inherited]
@@ -114,9 +111,9 @@ def in_this_graph(task: NodeTask, command: Command[Any]) -> Command[Any]:
     return Command(update={**own, "parent_updates": writes} if writes else own, goto=command.goto)
 
 
-def _from_a_hook(task: NodeTask, given: Any) -> list[BaseMessage]:
+def _from_a_hook(transcript: Sequence[AnyMessage], given: Any) -> list[BaseMessage]:
     """Some hooks return the whole transcript to change one message, and all of it would be stored again."""
-    messages, transcript = convert_to_messages(given if isinstance(given, list) else [given]), task.thread.transcript
+    messages = convert_to_messages(given if isinstance(given, list) else [given])
     if len(messages) == len(transcript) > 1 and all(
         new.id == old.id for new, old in zip(messages, transcript, strict=True)
     ):

@@ -13,13 +13,14 @@ from langgraph.types import Checkpointer
 from turngraph.core.setup import Setup
 from turngraph.errors import SettingsError
 from turngraph.graph.agent import RECURSION_LIMIT, ContextAgent
-from turngraph.graph.calls import ToolCaller
 from turngraph.graph.hooks import Hooks
 from turngraph.graph.schemas import Schemas, own_fields, schemas_for
+from turngraph.graph.setup import GraphSetup
 from turngraph.graph.structured import ResponseFormat
-from turngraph.graph.task import GraphSetup
 from turngraph.graph.wiring import wire
+from turngraph.runtime.calls import ToolCaller
 from turngraph.runtime.hook_kinds import AnyMiddleware, class_names, note_neighbours
+from turngraph.runtime.model_hooks import ModelHooks
 from turngraph.runtime.models import ModelLike
 from turngraph.runtime.options import DEFAULT_NAME, ContextOptions, refuse_unknown, setup_from
 from turngraph.runtime.private import SubagentTransformer, fields_of_graph
@@ -86,21 +87,24 @@ def compile_agent(
     schemas: Schemas,
 ) -> ContextAgent:
     refuse_unknown(options, AgentOptions)
-    hooks, response_format = Hooks(middleware_of(options)), ResponseFormat(options.get("response_format"))
+    hooks = Hooks(middleware_of(options))
+    response_format = ResponseFormat(options.get("response_format"))
     prompt = options.get("system_prompt")
     system = SystemMessage(prompt) if isinstance(prompt, str) else prompt
     theirs = [tool for each in hooks.middleware for tool in getattr(each, "tools", ())]
     setup = setup_from(
         options, name or DEFAULT_NAME, model, [*theirs, *(tools or ())], text_of(system) if system else None
     )
-    setup.identity, setup.keeps_frame = options.get("identity"), bool(hooks.around_model or response_format.strategy)
+    setup.identity = options.get("identity")
+    setup.keeps_frame = bool(hooks.around_model or response_format.strategy)
     setup.system_blocks = system.content if system and isinstance(system.content, list) else None
-    note_neighbours(setup, hooks.middleware)
+    note_neighbours(setup, hooks.middleware, hooks.around_model)
     interrupt_on = options.get("interrupt_on") or {}
     _refuse_unknown_tools(interrupt_on, setup)
     setup.reviewed_tools = frozenset(interrupt_on).union(setup.reviewed_tools or ())  # False waives a tool's approval.
     caller = ToolCaller(list(setup.toolbox.core.values()), hooks.around_tools)
-    parts = GraphSetup(setup, caller, options.get("state_schema"), hooks, response_format, system, name)
+    model_hooks = ModelHooks(hooks.around_model, (), setup.toolbox.listed, system, response_format.strategy)
+    parts = GraphSetup(setup, caller, options.get("state_schema"), hooks, model_hooks, response_format, name)
     transformers = [
         ToolCallTransformer,
         SubagentTransformer,
@@ -117,7 +121,7 @@ def compile_agent(
         transformers=list({id(each): each for each in (*transformers, *(options.get("transformers") or ()))}.values()),
     )
     config = {"recursion_limit": RECURSION_LIMIT, **({"metadata": {"lc_agent_name": name}} if name else {})}
-    return ContextAgent(setup=setup, **fields_of_graph(graph) | {"config": config})
+    return ContextAgent(setup=setup, model_hooks=model_hooks, **fields_of_graph(graph) | {"config": config})
 
 
 def _refuse_unknown_tools(names: Iterable[str], setup: Setup) -> None:

@@ -23,9 +23,9 @@ from turngraph.graph.agent import ContextAgent
 from turngraph.graph.create import AgentOptions, compile_agent, hook_schemas
 from turngraph.graph.salvage import Salvage
 from turngraph.graph.schemas import embedded_schemas, fields_of, own_fields, typed_dict
-from turngraph.graph.task import Parent, whole_transcript
-from turngraph.runtime.channels import LOGS, MERGED, PARENT_GOTO
-from turngraph.runtime.execution import is_inside_a_tool
+from turngraph.runtime.channels import LOGS, MERGED, PARENT_GOTO, PRIVATE_PREFIX
+from turngraph.runtime.execution import calling_run
+from turngraph.runtime.invocation import Parent, RunScope
 from turngraph.runtime.models import ModelLike
 from turngraph.runtime.private import (
     CONFIG_KEY_CHECKPOINTER,
@@ -35,6 +35,7 @@ from turngraph.runtime.private import (
     streams_subgraphs,
     was_sent,
 )
+from turngraph.runtime.run import whole_transcript
 from turngraph.runtime.shelves import shelf_for
 from turngraph.state.messages import is_from_user, with_ids
 from turngraph.state.records import Compaction
@@ -46,12 +47,7 @@ _HOOK_STATE = "middleware"
 
 
 def private_key(name: str) -> str:
-    return f"turngraph_{name}"
-
-
-def as_private(name: str, update: Mapping[str, Any]) -> dict[str, Any]:
-    """A write to the parent that updates the state of its agent `name`."""
-    return {private_key(name): dict(update)}
+    return PRIVATE_PREFIX + name
 
 
 def add_context_agent(
@@ -139,11 +135,15 @@ class _Visit:
         }
         if salvage.steps:
             start["context_meter"] = {**start.get("context_meter", {}), "steps": salvage.steps}
-        is_steerable = not self.is_branch and not is_inside_a_tool()
+        is_steerable = not self.is_branch and calling_run() is None
         # A log that may be read without the entries before it must not build on them.
         requests = [] if self.is_branch or salvage.steps else saved.get("context_requests", [])
-        parent = Parent(self.agent.setup, history, self.values, self.channels, is_steerable, requests, self.is_branch)
-        config = patch_config(self.config, configurable={SCOPE_KEY: parent})
+        logs = {
+            "context_requests": requests,
+            "context_events": saved.get("context_events", []) + salvage.logs["context_events"],
+        }
+        parent = Parent(self.agent.setup, history, self.values, self.channels, logs, self.is_branch)
+        config = patch_config(self.config, configurable={SCOPE_KEY: RunScope(is_steerable, parent=parent)})
         yield Effect(lambda: self._run(start, config), lambda: self._arun(start, config))
         salvage.end()
 

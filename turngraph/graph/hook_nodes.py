@@ -3,14 +3,16 @@
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, get_args
 
+from langgraph.config import get_config
 from langgraph.graph import END, StateGraph
 from langgraph.types import Command
 
 from turngraph.core.effects import Effect, Steps
+from turngraph.core.thread import Run
 from turngraph.graph import routes
 from turngraph.graph.commands import in_this_graph, state_for_hooks
 from turngraph.graph.hooks import Hook, Hooks, Stage
-from turngraph.graph.task import NodeTask
+from turngraph.runtime.channels import TurnState
 from turngraph.runtime.tracing import untraced
 
 Router = Callable[[routes.Routed], Any]
@@ -33,15 +35,16 @@ class Junctions(NamedTuple):
         return cls(every, first("before_agent", step_start), step_start, first("after_agent", END))
 
 
-def run_hook(hook: Hook) -> Callable[[NodeTask], Steps[Any]]:
+def run_hook(hook: Hook) -> Callable[[TurnState, Run], Steps[Any]]:
     runnable = hook.runnable
 
-    def node(task: NodeTask) -> Steps[Any]:
-        state, config = state_for_hooks(task), task.config
-        output = yield Effect(lambda: runnable.invoke(state, config), lambda: runnable.ainvoke(state, config))
+    def node(state: TurnState, run: Run) -> Steps[Any]:
+        seen = state_for_hooks(state)
+        config = get_config()
+        output = yield Effect(lambda: runnable.invoke(seen, config), lambda: runnable.ainvoke(seen, config))
         if isinstance(output, dict):
-            return in_this_graph(task, Command(update=output)).update
-        return in_this_graph(task, output) if isinstance(output, Command) else output
+            return in_this_graph(state, Command(update=output)).update
+        return in_this_graph(state, output) if isinstance(output, Command) else output
 
     return node
 

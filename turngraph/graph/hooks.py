@@ -1,7 +1,7 @@
 """LangChain middleware in our graph: a node for each `before_*` and `after_*` hook, and chains of `wrap_*` hooks."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from turngraph.errors import SettingsError
@@ -53,14 +53,3 @@ class Hooks:
     @cached_property
     def around_tools(self) -> list[AnyMiddleware]:
         return [each for each in self.middleware if implements(each, "wrap_tool_call")]
-
-
-def chained(wrappers: Sequence[Callable[..., Any]], innermost: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """The first wrapper is outermost. It serves async ones too, since each layer only hands its result on."""
-    for wrapper in reversed(wrappers):
-        innermost = partial(_through, wrapper, innermost)
-    return innermost
-
-
-def _through(wrapper: Callable[..., Any], handler: Callable[[Any], Any], request: Any) -> Any:
-    return wrapper(request, handler)

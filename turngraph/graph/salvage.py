@@ -13,12 +13,14 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.channels.base import BaseChannel
 from langgraph.channels.last_value import LastValue
 from langgraph.graph.message import add_messages
+from langgraph.pregel import Pregel
 
 from turngraph.core.effects import Effect, Steps
 from turngraph.errors import StorageError
 from turngraph.graph.agent import ContextAgent
 from turngraph.runtime.channels import LOGS, PARENT_GOTO
 from turngraph.runtime.private import CONFIG_KEY_CHECKPOINTER, reduce_messages
+from turngraph.runtime.races import was_restored
 from turngraph.state.messages import fingerprint
 from turngraph.state.staging import unstaged
 from turngraph.storage.shelf import Shelf
@@ -36,8 +38,11 @@ class Salvage:
         is_active: bool,
     ) -> None:
         configurable = config["configurable"]
-        self.agent, self.shelf, self.channel = agent, shelf, channel
-        self.saver, self.namespace = configurable.get(CONFIG_KEY_CHECKPOINTER), configurable.get("checkpoint_ns", "")
+        self.agent = agent
+        self.shelf = shelf
+        self.channel = channel
+        self.saver: Any = configurable.get(CONFIG_KEY_CHECKPOINTER)
+        self.namespace = configurable.get("checkpoint_ns", "")
         self.address = (OPEN_TURNS, str(configurable.get("thread_id", "")), agent.setup.name)
         self.is_active = is_active and bool(self.saver)
         self.recovered: list[AnyMessage] = []
@@ -59,8 +64,9 @@ class Salvage:
         restored, still_open = list(history), []
         for turn in earlier:
             # It counts only if the conversation went on from there. A fork that edits or drops that message does not.
-            found = (i for i, m in enumerate(restored[:-1]) if (m.id, fingerprint(m)) == (turn["after"], turn["of"]))
-            if (index := next(found, None)) is not None:
+            found = (i for i, m in enumerate(restored) if (m.id, fingerprint(m)) == (turn["after"], turn["of"]))
+            index = next(found, None)
+            if index is not None and (index < len(restored) - 1 or was_restored(self.saver, self.address[1])):
                 restored[index + 1 : index + 1] = yield from self._finished_in(
                     turn["namespace"], {m.id for m in restored}
                 )
@@ -99,7 +105,9 @@ class Salvage:
     def _finished_in(self, namespace: str, known: set[str | None]) -> Steps[list[AnyMessage]]:
         configurable = {"thread_id": self.address[1], "checkpoint_ns": namespace, CONFIG_KEY_CHECKPOINTER: self.saver}
         config: RunnableConfig = {"configurable": configurable}
-        snapshot = yield Effect(lambda: self.agent.get_state(config), lambda: self.agent.aget_state(config))
+        snapshot = yield Effect(
+            lambda: Pregel.get_state(self.agent, config), lambda: Pregel.aget_state(self.agent, config)
+        )
         _, results, extra = unstaged(snapshot.values.get("staged_results") or ())
         for number, message in enumerate([*results, *extra]):
             message.id = message.id or f"{namespace}-{number}"

@@ -1,17 +1,20 @@
 """One turn, as a graph of nine nodes. Middleware adds a node for each of its hooks."""
 
+import time
 from collections.abc import Callable
+from functools import partial
+from inspect import signature
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 
-from turngraph.core.effects import run_async, run_sync, steps_of
+from turngraph.core.effects import Steps, run_async, run_sync
 from turngraph.graph import routes
 from turngraph.graph.hook_nodes import Junctions, add_hook_edges, run_hook
 from turngraph.graph.schemas import Schemas
-from turngraph.graph.task import GraphSetup, NodeTask
+from turngraph.graph.setup import GraphSetup
 from turngraph.nodes.assemble_prompt import assemble_prompt
 from turngraph.nodes.budget_results import budget_results
 from turngraph.nodes.call_model import call_model
@@ -21,7 +24,10 @@ from turngraph.nodes.rebuild_prompt import rebuild_prompt
 from turngraph.nodes.run_tools import run_tools
 from turngraph.nodes.should_compress import should_compress
 from turngraph.nodes.summarize import summarize
-from turngraph.runtime.private import RunnableCallable, node_trace_policy, read_channels
+from turngraph.runtime.invocation import Invocation, RunScope
+from turngraph.runtime.private import SCOPE_KEY, RunnableCallable, node_trace_policy, read_channels
+from turngraph.runtime.races import refuse_if_overtaken
+from turngraph.runtime.run import open_run
 from turngraph.runtime.tracing import node_policy, untraced
 
 NODES = (
@@ -35,16 +41,20 @@ NODES = (
     summarize,
     rebuild_prompt,
 )
+_WAITING = (call_model, run_tools, summarize)
+"""While these wait, another run may write to the thread."""
 
 
 def wire(parts: GraphSetup, schemas: Schemas) -> StateGraph[Any, Any, Any, Any]:
     graph = StateGraph(schemas.state, schemas.context, input_schema=schemas.input, output_schema=schemas.output)
-    keys, at = list(schemas.state.__annotations__), Junctions.of(parts.hooks)
+    at = Junctions.of(parts.hooks)
+    keys = list(schemas.state.__annotations__)
     for node in NODES:
-        graph.add_node(node.__name__, _runnable(node.__name__, node, parts, keys), trace_policy=node_policy())
+        about = {"description": node.__doc__}
+        graph.add_node(node.__name__, _adapted(node, parts, keys), metadata=about, trace_policy=node_policy())
     for hook in at.hooks:
         policy = node_trace_policy(hook.middleware.trace_policy)
-        graph.add_node(hook.node, _runnable(hook.node, run_hook(hook), parts, keys), trace_policy=policy)
+        graph.add_node(hook.node, _adapted(run_hook(hook), parts, keys, hook.node), trace_policy=policy)
 
     def branch(node: str, router: Callable[[Any], Any], targets: dict[Any, str]) -> None:
         graph.add_conditional_edges(node, untraced(router), targets)
@@ -66,19 +76,29 @@ def wire(parts: GraphSetup, schemas: Schemas) -> StateGraph[Any, Any, Any, Any]:
     return graph
 
 
-def _runnable(name: str, node: Callable[..., Any], parts: GraphSetup, keys: list[str]) -> RunnableCallable:
-    """Give a node its task, and both a sync and an async form."""
+def _adapted(node: Callable[..., Any], parts: GraphSetup, keys: list[str], hook: str = "") -> RunnableCallable:
+    """Give a node its run, save the events that it emits, and make both a sync and an async form of it."""
+    bound = partial(node, graph=parts) if "graph" in signature(node).parameters else node
 
-    def start(state: Any, config: RunnableConfig, runtime: Runtime[Any]) -> Any:
+    def steps(stored: Any, config: RunnableConfig, runtime: Runtime[Any]) -> Steps[Any]:
+        work = bound
         if node is run_tools:  # It is sent only the index of its call, so that no checkpoint holds a copy of the state.
-            return node(NodeTask(parts, read_channels(config, keys), config, runtime), state["index"])
-        task = NodeTask(parts, state, config, runtime)
-        return task.saving_failures(lambda: node(task))
+            work = partial(bound, index=stored["index"])
+            stored = read_channels(config, keys)
+        call = Invocation(parts.setup, config, runtime, config["configurable"].get(SCOPE_KEY) or RunScope())
+        started = time.time()
+        state, run, journal = open_run(call, stored, starts_turn=node is assemble_prompt)
+        output = yield from journal.keeping_failures(lambda: work(state, run))
+        if node in _WAITING:
+            refuse_if_overtaken(call, started)
+        if hook:
+            return output
+        return journal.added_to_commands(output) if isinstance(output, list) else journal.added_to(output)
 
     def call(state: Any, config: RunnableConfig, runtime: Runtime[Any]) -> Any:
-        return run_sync(steps_of(lambda: start(state, config, runtime)))
+        return run_sync(steps(state, config, runtime))
 
     async def acall(state: Any, config: RunnableConfig, runtime: Runtime[Any]) -> Any:
-        return await run_async(steps_of(lambda: start(state, config, runtime)))
+        return await run_async(steps(state, config, runtime))
 
-    return RunnableCallable(call, acall, name=name, trace=False)
+    return RunnableCallable(call, acall, name=hook or node.__name__, trace=False)

@@ -1,47 +1,52 @@
-"""The other middleware of the agents that we have joined, and what we leave to it or warn about."""
+"""The other middleware of the agent that we have joined, and what we leave to it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from langchain.agents.middleware import AgentMiddleware, PIIMiddleware
-from langchain_core.messages import HumanMessage, ToolMessage
-from langgraph.prebuilt.tool_node import ToolCallRequest
+from langchain.agents.middleware import PIIMiddleware
+from langchain_core.messages import HumanMessage
 from langgraph.runtime import Runtime
 
 from turngraph.models.providers.base import Provider
-from turngraph.runtime.hook_kinds import AnyMiddleware, implements, retries_the_model
+from turngraph.runtime.hook_kinds import AnyMiddleware, implements, may_mask, retries_the_model
+from turngraph.runtime.model_hooks import ModelHooks
+from turngraph.tools.schemas import as_tool
 
 _CACHING = {"anthropic": "AnthropicPromptCachingMiddleware", "bedrock": "BedrockPromptCachingMiddleware"}
 
 
+@dataclass(frozen=True)
 class Neighbours:
-    """One instance of ours may serve several agents, as in Deep Agents, so this covers all of them."""
+    all: Sequence[AnyMiddleware] = ()
+    model_hooks: ModelHooks = field(default_factory=ModelHooks)
+    sees_results_later: bool = False
+    """Whether a hook that may mask a tool's result gets it after us. It must get the whole, so spilling waits."""
 
-    def __init__(self) -> None:
-        self.all: list[AnyMiddleware] = []
-        self.have_the_last_word = False
-        """Whether any of them changes a request after we have counted it."""
-
-    def join(self, ours: AgentMiddleware[Any, Any, Any], stack: Sequence[AnyMiddleware]) -> None:
-        others = [other for other in stack if other is not ours]
-        self.all = list({other.name: other for other in (*self.all, *others)}.values())
-        later = stack[next((index for index, other in enumerate(stack) if other is ours), len(stack)) + 1 :]
-        self.have_the_last_word |= any(implements(other, "wrap_model_call") for other in later)
+    @classmethod
+    def of(cls, ours: AnyMiddleware, agent: Mapping[str, Any]) -> "Neighbours":
+        """`agent` holds the variables of `create_agent`."""
+        stack = list(agent["middleware"])
+        place = next((index for index, other in enumerate(stack) if other is ours), len(stack))
+        earlier = stack[:place]
+        later = stack[place + 1 :]
+        hooks = ModelHooks(
+            before=[other for other in earlier if implements(other, "wrap_model_call")],
+            after=[other for other in later if implements(other, "wrap_model_call")],
+            tools=[tool if isinstance(tool, dict) else as_tool(tool) for tool in agent["tools"]],
+            system_message=agent["system_message"],
+            response_format=agent["initial_response_format"],
+        )
+        return cls([*earlier, *later], hooks, any(may_mask(other, "wrap_tool_call") for other in earlier))
 
     def settings_for(self, provider: Provider) -> dict[str, Any]:
         """The settings that switch off what a neighbour does already. Providers take only a few cache marks."""
-        installed = {other.name for other in self.all}
-        sets_marks = _CACHING.get(provider.protocol) in installed
-        return ({"cache_marks": False} if sets_marks else {}) | (
-            {"max_retries": 0} if retries_the_model(self.all) else {}
-        )
-
-    def redacted_result(self, request: ToolCallRequest, result: ToolMessage) -> ToolMessage:
-        """`PIIMiddleware` listed before us would see only the preview, so it is shown the whole result first."""
-        for other in self.all:
-            if isinstance(other, PIIMiddleware):
-                result = other.wrap_tool_call(request, lambda _, given=result: given)  # type: ignore[assignment,misc]
-        return result
+        settings: dict[str, Any] = {}
+        if any(other.name == _CACHING.get(provider.protocol) for other in self.all):
+            settings["cache_marks"] = False
+        if retries_the_model(self.all):
+            settings["max_retries"] = 0
+        return settings
 
     def redacted_steering(self, messages: list[HumanMessage], runtime: Runtime[Any]) -> list[Any]:
         """Steering enters the transcript after the `before_model` hooks that are listed before ours."""

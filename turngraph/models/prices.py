@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import TYPE_CHECKING, NamedTuple
 
 from turngraph.errors import SettingsError
+from turngraph.models.usage import Usage
 from turngraph.state.prices import Price, Rates
 
 if TYPE_CHECKING:
@@ -18,18 +18,7 @@ _OPENROUTER = re.compile(r"[a-z0-9-]+/[a-z0-9.:-]+")
 _LANGCHAIN_PROVIDERS = {"bedrock": "aws", "bedrock_converse": "aws", "azure_openai": "azure", "google_genai": "google"}
 
 
-@dataclass(frozen=True)
-class Tokens:
-    """What some calls to one model used. The prompt tokens include those read from the cache and written to it."""
-
-    calls: int
-    prompt: int
-    cached: int
-    written: int
-    output: int
-
-    def without_cache(self) -> "Tokens":
-        return Tokens(self.calls, self.prompt, 0, 0, self.output)
+Tokens = Usage
 
 
 class _Listing(NamedTuple):
@@ -54,9 +43,9 @@ class PriceList:
             return False
         return listing.rates.cache_write_mtok is not None and listing.rates.cache_write_1h_mtok is None
 
-    def dollars(self, model: str, tokens: Tokens, is_cached_for_an_hour: bool = False) -> float | None:
+    def dollars(self, model: str, tokens: Usage, is_cached_for_an_hour: bool = False) -> float | None:
         """Rates rise with the size of one request, so a sum of calls is priced as so many calls of the mean size."""
-        from genai_prices import Usage
+        from genai_prices import Usage as Priced
 
         if not (listing := self._listing(model)):
             return None
@@ -70,7 +59,7 @@ class PriceList:
         }
         mean = {name: round(Decimal(max(count, 0)) / calls, 12) for name, count in counts.items()}
         mean["input_tokens"] = max(mean["input_tokens"], mean["cache_read_tokens"] + mean["cache_write_tokens"])
-        return round(float(listing.rates.calc_price(Usage(**mean))["total_price"] * calls), 12)
+        return round(float(listing.rates.calc_price(Priced(**mean))["total_price"] * calls), 12)
 
     def _listing(self, model: str) -> _Listing | None:
         if model not in self._listings:
@@ -97,13 +86,14 @@ def _model_price(rates: Rates) -> "ModelPrice":
 
 def _from_library(model: str) -> _Listing | None:
     """The library is slow to import, so that waits until a price is needed."""
-    from genai_prices import Usage, calc_price
+    from genai_prices import Usage as Priced
+    from genai_prices import calc_price
 
     provider, name = _provider_and_name(model)
     if not provider and name.count("/") == 1:  # A Hugging Face repository, which anyone may be serving.
         return None
     try:
-        found = calc_price(Usage(), name, provider_id=provider)
+        found = calc_price(Priced(), name, provider_id=provider)
     except LookupError:
         return None
     return _Listing(f"{found.provider.id}:{found.model.id}", found.model_price)

@@ -1,6 +1,5 @@
-"""Hold the round to its budget, and commit it to the transcript with any steering that has arrived."""
+"""The end of a tool round."""
 
-from dataclasses import replace
 from itertools import takewhile
 
 from langchain_core.messages import RemoveMessage
@@ -8,23 +7,29 @@ from langgraph.graph import END
 
 from turngraph.core import meter as meters
 from turngraph.core.results import budget_round, steering
-from turngraph.core.thread import Outcome
-from turngraph.graph.task import NodeTask
-from turngraph.runtime.channels import StateUpdate
+from turngraph.core.thread import Outcome, Run
+from turngraph.graph.commands import parent_of_run
+from turngraph.graph.setup import GraphSetup, route
+from turngraph.runtime.channels import StateUpdate, TurnState
+from turngraph.runtime.run import thread_of
 from turngraph.state.staging import unstaged
 
 
-def budget_results(task: NodeTask) -> StateUpdate:
-    run, thread = task.run, task.thread
-    edits, results, added = unstaged(task.state.get("staged_results") or ())
+def budget_results(state: TurnState, run: Run, *, graph: GraphSetup) -> StateUpdate:
+    """Hold the round's results to their budget, and add them to the transcript with any steering that has arrived."""
+    thread = thread_of(state)
+    edits, staged, added = unstaged(state.get("staged_results") or ())
+    results = budget_round(run, thread, staged)
+    said = steering(run, thread, follows_round=bool(results))
     # What was added since the calls, at a breakpoint or by a hook, moves behind the results, which must follow them.
     early = [*takewhile(lambda message: message.type not in ("ai", "tool"), reversed(thread.transcript))][::-1]
-    results, said = budget_round(run, thread, results), steering(run, thread, follows_round=bool(results))
     messages = [*edits, *(RemoveMessage(message.id or "") for message in early), *results, *said, *early, *added]
     if said and not results:  # The steering follows an answer, and so opens a turn.
-        thread = thread.with_meter(meters.at_turn_start(thread.meter))
-    committed = replace(thread, transcript=[*thread.transcript, *results, *said, *added])
-    why_over = task.graph.hooks.at("before_model") and task.why_turn_is_over(committed)
+        thread = thread.with_meter(meters.at_turn_start(run, thread.meter))
+    committed = thread.with_transcript([*thread.transcript, *results, *said, *added])
+    why_over = graph.why_turn_is_over(state, run, committed) if graph.hooks.at("before_model") else ""
     outcome = Outcome(thread, None, why_over or f"{len(results)} results were committed")
-    update = task.route(outcome, END if why_over else "should_compress", messages=messages, staged_results=None)
-    return {**update, "parent_updates": [("messages", edits)]} if edits and task.scope.parent else update
+    update = route(state, run, outcome, END if why_over else "should_compress", messages=messages, staged_results=None)
+    if edits and parent_of_run():
+        update["parent_updates"] = [("messages", edits)]
+    return update

@@ -1,4 +1,4 @@
-"""One step: send the view to the model."""
+"""One step."""
 
 from typing import Any
 
@@ -8,46 +8,52 @@ from langgraph.types import Command
 from turngraph.core import meter as meters
 from turngraph.core.effects import Steps
 from turngraph.core.results import has_steering, steering
-from turngraph.core.send import out_of_steps
-from turngraph.core.summarize import summarize_ahead
-from turngraph.core.thread import Outcome, ThreadState
+from turngraph.core.step import out_of_money, out_of_steps
+from turngraph.core.thread import Outcome, Run
 from turngraph.graph.commands import in_this_graph
 from turngraph.graph.model_call import Step, take_step
-from turngraph.graph.task import NodeTask
-from turngraph.runtime.channels import StateUpdate
-from turngraph.runtime.sending import direct_sender
+from turngraph.graph.setup import GraphSetup, route, route_to_prune
+from turngraph.runtime.channels import StateUpdate, TurnState
+from turngraph.runtime.run import thread_of
 from turngraph.state.messages import calls_of
 from turngraph.state.staging import open_round
 
 
-def call_model(task: NodeTask) -> Steps[StateUpdate | list[Command[Any]]]:
-    if why := task.why_turn_is_over(task.thread):
-        return task.route(Outcome(task.thread, None, why), END)
-    if stopped := out_of_steps(task.run, task.thread):
-        return task.route(Outcome(task.thread, None, "the step budget is spent"), END, messages=[stopped])
-    step = yield from take_step(task)
+def call_model(state: TurnState, run: Run, *, graph: GraphSetup) -> Steps[StateUpdate | list[Command[Any]]]:
+    """Send the view to the model, with retries, and add its reply to the transcript."""
+    thread = thread_of(state)
+    if why := graph.why_turn_is_over(state, run, thread):
+        return route(state, run, Outcome(thread, None, why), END)
+    if stopped := out_of_steps(run, thread) or out_of_money(run, thread):
+        return route(state, run, Outcome(thread, None, stopped.text), END, messages=[stopped])
+    step = yield from take_step(state, run, graph)
     if step.outcome.value:
-        return {**step.writes, **task.compact_or("call_model", step.outcome)}
-    is_answer = not any(map(calls_of, step.messages))  # type: ignore[arg-type]
-    thread = yield from summarize_ahead(task.run, step.outcome.thread, direct_sender(task.config), is_answer)
-    update = _after_reply(task, thread, step)
-    return [Command(update=update), *(in_this_graph(task, c) for c in step.commands)] if step.commands else update
+        return {**step.writes, **route_to_prune(state, run, step.outcome)}
+    update = _after_reply(state, run, graph, step)
+    if not step.commands:
+        return update
+    return [Command(update=update), *(in_this_graph(state, command) for command in step.commands)]
 
 
-def _after_reply(task: NodeTask, thread: ThreadState, step: Step) -> StateUpdate:
+def _after_reply(state: TurnState, run: Run, graph: GraphSetup, step: Step) -> StateUpdate:
+    thread = step.outcome.thread
     messages = step.messages
     reply, waiting = open_round(messages)  # type: ignore[arg-type]
     calls = calls_of(reply) if reply else []
+    why = "the user wrote during the answer"
     if waiting or (calls and step.writes.get("structured_response") is None):
-        to, why = "run_tools", f"the model called {', '.join(call['name'] for call in calls)}"[:200]
-    elif task.graph.hooks.at("after_model") and has_steering(task.run, thread):  # The hooks see the answer first.
-        to, why = "budget_results", "the user wrote during the answer"
-    elif said := steering(task.run, thread, follows_round=False):
-        to, why, messages = "preflight_check", "the user wrote during the answer", [*messages, *said]
-        thread = thread.with_meter(meters.at_turn_start(thread.meter))
+        to = "run_tools"
+        why = f"the model called {', '.join(call['name'] for call in calls)}"[:200]
+    elif graph.hooks.at("after_model") and has_steering(run, thread):  # The hooks see the answer first.
+        to = "budget_results"
+    elif said := steering(run, thread, follows_round=False):
+        to = "preflight_check"
+        messages = [*messages, *said]
+        thread = thread.with_meter(meters.at_turn_start(run, thread.meter))
     else:
-        to, why = END, "the model answered"
-    update: StateUpdate = {**step.writes, **task.route(Outcome(thread, None, why), to, messages=messages)}
-    if task.graph.hooks.middleware:
+        to = END
+        why = "the model answered"
+    update: StateUpdate = {**step.writes, **route(state, run, Outcome(thread, None, why), to, messages=messages)}
+    if graph.hooks.middleware:
         update["context_route"]["has_reply"] = True
     return update

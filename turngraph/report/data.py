@@ -7,7 +7,6 @@ from typing import Any
 from langchain_core.messages import AnyMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
-from langgraph.runtime import Runtime
 from rich.console import RenderableType
 
 from turngraph.compression.redaction import Redactor
@@ -24,14 +23,14 @@ from turngraph.report.spending import Pricer, Spending, SubagentCall, summed
 from turngraph.report.subagents import SubagentReader
 from turngraph.report.table import plain_text, tables_of
 from turngraph.report.wording import notice_text as notice_text
+from turngraph.runtime.run import thread_of
 from turngraph.runtime.shelves import shelf_for
-from turngraph.runtime.task import RunScope, Task
 from turngraph.settings import Settings
-from turngraph.state.events import CompactionEvent, StepEvent, SubagentEvent, SummaryUsage, warning
+from turngraph.state.events import CompactionEvent, ModelUsage, StepEvent, SubagentEvent, SummaryUsage, warning
 from turngraph.state.messages import full_text, text_in
 from turngraph.state.prices import Price
 from turngraph.state.records import Compaction, Meter
-from turngraph.storage import summaries
+from turngraph.storage import asides, summaries
 from turngraph.threads.find import Agent, AnyGraph, read_agent, thread_id_of
 from turngraph.threads.requests import Request, requests_in_state
 
@@ -84,7 +83,7 @@ def context_report(
     except StorageError as error:
         message = f"background summaries that wait to be used are not counted, because {error}"
         waiting = []
-        events = [*events, {**warning("report", message), "step": meter.get("steps", 0)}]
+        events = [*events, {**warning("report", message), "step": meter.get("steps", 0) + 1}]
 
     price = Pricer(settings, transcript, meter)
     by_id = {message.id: message for message in transcript}
@@ -97,13 +96,14 @@ def context_report(
         *filter(None, for_compactions),
         *(price("unused summaries", e["summary"]) for e in events if e["type"] == "summary" and e["summary"]),
         *(price("waiting summaries", usage) for usage in waiting),
+        *(price("asides", usage) for usage in _asides(graph, config, agent)),  # type: ignore[arg-type]
     ]
     delegated: list[SubagentEvent] = [event for event in events if event["type"] == "subagent"]
     subagents = [_subagent_call(event, price) for event in delegated]
     reader = SubagentReader(graph, transcript)
     subagent_requests = [reader.requests_of(event) if requests else [] for event in delegated]
     parts = list(_parts(state, transcript, record, meter))
-    notices = [(e.get("step", 0), notice_text(e)) for e in events if e["type"] not in _NOT_NOTICES]
+    notices = [(e.get("step", 1) - 1, notice_text(e)) for e in events if e["type"] not in _NOT_NOTICES]
     past, why_missing = _past_requests(graph, config, agent, state) if requests and called else ([], NOT_READ)
     handoff = handoff_text(record["handoff"]) if "handoff" in record else ""
     return ContextReport(
@@ -161,9 +161,15 @@ def _waiting_summaries(
         return []
     finished = summaries.finished(shelf_for(agent.setup, graph.checkpointer, graph.store), thread_id_of(config))
     if finished and agent.is_embedded:
-        task = Task(agent.setup, state, config, Runtime(), RunScope())
-        finished = {key: one for key, one in finished.items() if key.startswith(key_prefix(task.run, task.thread))}
+        prefix = key_prefix(agent.unsaved_run(config), thread_of(state))
+        finished = {key: one for key, one in finished.items() if key.startswith(prefix)}
     return [written["usage"] for written in finished.values() if written["usage"]]
+
+
+def _asides(graph: AnyGraph, config: RunnableConfig, agent: Agent) -> list[ModelUsage]:
+    if not isinstance(graph, Pregel):
+        return []
+    return asides.usage_of(shelf_for(agent.setup, graph.checkpointer, None), thread_id_of(config), agent.setup.name)
 
 
 def _past_requests(
@@ -204,7 +210,7 @@ def _parts(
 
 def _step(event: StepEvent, spent: Spending, settings: Settings) -> Step:
     return Step(
-        number=event.get("step", 0) + 1,
+        number=event.get("step", 1),
         prompt_tokens=spent.prompt_tokens,
         cached_tokens=spent.cached_tokens,
         output_tokens=spent.output_tokens,
@@ -218,7 +224,7 @@ def _step(event: StepEvent, spent: Spending, settings: Settings) -> Step:
 
 def _subagent_call(event: SubagentEvent, price: Pricer) -> SubagentCall:
     spending = [price("sub-agent", usage, event["name"]) for usage in event["usage"]]
-    return SubagentCall(event.get("step", 0), event["name"], event["tool"], event["call_id"], spending)
+    return SubagentCall(event.get("step", 1) - 1, event["name"], event["tool"], event["call_id"], spending)
 
 
 def _compaction(
@@ -233,7 +239,7 @@ def _compaction(
         return Removed(message.name or message.type, count_message(message), preview, message.id or "")
 
     return CompactionReport(
-        after_step=event.get("step", 0),
+        after_step=event.get("step", 1) - 1,
         trigger=event["trigger"],
         stages=event["stages"],
         tokens_before=event["tokens_before"],

@@ -2,15 +2,18 @@
 
 import sys
 from collections.abc import Sequence
+from importlib.metadata import entry_points
 from typing import Annotated, Any
 
 from langchain_core.messages import AnyMessage
 from langgraph.channels.delta import DeltaChannel
-from pydantic import Field
+from pydantic import Field, TypeAdapter, WithJsonSchema
 from typing_extensions import TypedDict
 
+from turngraph.compression.registry import ENTRY_POINT_GROUP
 from turngraph.runtime.private import reduce_messages
-from turngraph.state.events import Event
+from turngraph.settings import Settings
+from turngraph.state.events import Event, upgraded_events
 from turngraph.state.records import Compaction, Frame, LoggedRequest, Meter, Pass, Prompt, Route, StagedResult
 
 # A snapshot copies the whole value, so we ask for none. LangGraph still takes one every 5,000 supersteps.
@@ -25,6 +28,10 @@ def _appended(old: list[Any], writes: Sequence[list[Any]]) -> list[Any]:
     return old + [item for write in writes for item in write]
 
 
+def _appended_events(old: list[Event], writes: Sequence[list[Event]]) -> list[Event]:
+    return upgraded_events(_appended(old, writes))
+
+
 def _merged(old: dict[str, Any], writes: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """Lists are added to, and any other value is replaced."""
     merged = {key: list(value) if isinstance(value, list) else value for key, value in old.items()}
@@ -34,6 +41,8 @@ def _merged(old: dict[str, Any], writes: Sequence[dict[str, Any]]) -> dict[str, 
                 merged.setdefault(key, []).extend(value)
             else:
                 merged[key] = value
+    if "context_events" in merged:
+        merged["context_events"] = upgraded_events(merged["context_events"])
     return merged
 
 
@@ -46,8 +55,11 @@ NEWEST: DeltaChannel[Any] = DeltaChannel(_newest, snapshot_frequency=_NEVER)
 """A value that is stored only when it changes, and not with every checkpoint."""
 APPENDED: DeltaChannel[Any] = DeltaChannel(_appended, snapshot_frequency=_NEVER)
 """A list of which only the new items are stored."""
+EVENTS: DeltaChannel[Any] = DeltaChannel(_appended_events, snapshot_frequency=_NEVER)
 MERGED: DeltaChannel[Any] = DeltaChannel(_merged, snapshot_frequency=_NEVER)
 """The state of an embedded agent, in one key of its parent."""
+PRIVATE_PREFIX = "turngraph_"
+"""That key is the agent's name after this."""
 
 Transcript = Annotated[list[AnyMessage], MESSAGES]
 
@@ -63,7 +75,7 @@ class TurnState(TurnInput, total=False):
     cached_prompt: Annotated[Prompt, NEWEST]
     compaction: Annotated[Compaction, NEWEST]
     context_frame: Annotated[Frame, NEWEST]
-    context_events: Annotated[list[Event], APPENDED]
+    context_events: Annotated[list[Event], EVENTS]
     context_requests: Annotated[list[LoggedRequest], APPENDED]
     context_meter: Meter
     context_route: Route
@@ -101,19 +113,38 @@ class StateUpdate(TypedDict, total=False):
     structured_response: Any
 
 
+def _like_setting(name: str, **more: Any) -> WithJsonSchema:
+    """The setting's own type, range, default and description, from which Studio draws a field of its form."""
+    field = Settings.model_fields[name]
+    schema = TypeAdapter(Annotated[field.annotation, field]).json_schema()  # type: ignore[arg-type]
+    kind = schema.pop("anyOf", [{}])[0]
+    return WithJsonSchema(
+        {**schema, **kind, "title": name, "default": field.default, "description": field.description, **more}
+    )
+
+
 class RunOverrides(TypedDict, total=False):
-    context_window: Annotated[int | None, Field(description="The model's window in tokens.")]
-    max_output_tokens: Annotated[int | None, Field(description="The cap on a reply, kept free in the window.")]
-    max_steps: Annotated[int | None, Field(description="Model calls in one turn, after which it is stopped.")]
-    compression_enabled: Annotated[bool | None, Field(description="Compact automatically.")]
-    context_engine: Annotated[str | None, Field(description="compressor, masking, or an installed engine.")]
-    compression_threshold: Annotated[float | None, Field(description="The share of the window at which to compact.")]
-    early_compaction: Annotated[bool | None, Field(description="Compact before the threshold when that is cheaper.")]
-    tail_share: Annotated[float | None, Field(description="The share of the threshold kept as recent messages.")]
+    context_window: Annotated[int | None, _like_setting("context_window")]
+    max_output_tokens: Annotated[int | None, _like_setting("max_output_tokens")]
+    max_steps: Annotated[int | None, _like_setting("max_steps")]
+    compression_enabled: Annotated[bool | None, _like_setting("compression_enabled")]
+    context_engine: Annotated[
+        str | None,
+        _like_setting("context_engine", enum=["compressor", "masking", *entry_points(group=ENTRY_POINT_GROUP).names]),
+    ]
+    compression_threshold: Annotated[float | None, _like_setting("compression_threshold")]
+    early_compaction: Annotated[bool | None, _like_setting("early_compaction")]
+    tail_share: Annotated[float | None, _like_setting("tail_share")]
+
+
+def _text_field(description: str) -> WithJsonSchema:
+    return WithJsonSchema({"type": "string", "default": "", "description": description})
 
 
 class RunContext(RunOverrides, total=False):
     """What one run may set, passed as `context=`. Values left out come from the agent's settings."""
 
-    ephemeral_prompt: Annotated[str | None, Field(description="Added to this run's system prompt, never stored.")]
-    memory_namespace: Annotated[str | None, Field(description="Whose memory to use, kept in the graph's store.")]
+    ephemeral_prompt: Annotated[
+        str | None, _text_field("Any text to add to this run's system prompt. It is not stored.")
+    ]
+    memory_namespace: Annotated[str | None, _text_field("The user's name. Empty, the run acts for the thread's owner.")]

@@ -2,12 +2,10 @@
 
 import asyncio
 import builtins
-import logging
 import sqlite3
-import warnings
 import zlib
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,12 +23,13 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from turngraph.errors import StorageError, ThreadBusyError
+from turngraph.errors import InputError, StorageError, ThreadBusyError
+from turngraph.recall import sessions
 from turngraph.runtime.history_cache import CachedHistory
 from turngraph.runtime.private import NEXT_NODE_CHANNELS
-from turngraph.storage import summaries
+from turngraph.state.caches import forget_thread
+from turngraph.state.messages import MAX_NESTING
 from turngraph.storage.database import WAIT_SECONDS, Database
-from turngraph.storage.locks import ThreadLock
 from turngraph.storage.results import release_results
 from turngraph.storage.shelf import SqliteShelf
 
@@ -40,10 +39,6 @@ _ROUTE = "context_route"
 _CACHED_THREADS = 128
 _WATCHED_THREADS = 10_000
 
-_CONVERSION = (
-    "From now on thread {thread!r} stores each message once, which a program on an older LangGraph may not read. "
-    "To copy it back, call copy_messages(this_agent, that_agent, config)."
-)
 _ANCESTORS_SINCE = """
 WITH RECURSIVE chain(id, parent, type, checkpoint) AS (
     SELECT checkpoint_id, parent_checkpoint_id, type, checkpoint FROM checkpoints
@@ -65,12 +60,16 @@ class _PackingSerializer(JsonPlusSerializer):
         self._packs = packs
 
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
-        kind, data = super().dumps_typed(obj)
-        return (
-            (kind + _PACKED, zlib.compress(data, 3, min(max(len(data).bit_length(), 9), 15)))
-            if self._packs and len(data) > _WORTH_PACKING
-            else (kind, data)
-        )
+        try:
+            kind, data = super().dumps_typed(obj)
+        except TypeError as error:  # A host may store its input before turngraph can check it.
+            if "ecursion" not in str(error):
+                raise
+            raise InputError(f"a value is nested more than {MAX_NESTING} deep, so it cannot be stored") from error
+        if not self._packs or len(data) <= _WORTH_PACKING:
+            return kind, data
+        window_bits = min(max(len(data).bit_length(), 9), 15)
+        return kind + _PACKED, zlib.compress(data, 3, window_bits)
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
         kind, payload = data
@@ -89,11 +88,12 @@ class SqliteCheckpointer(SqliteSaver):
     """
 
     def __init__(self, path: str | Path, *, wait: float = WAIT_SECONDS) -> None:
-        self.database, self.wait = Database(path, wait), wait
+        self.database = Database(path, wait)
+        self.wait = wait
         self.shelf = SqliteShelf(self.database)
-        self._is_shared = self.database.was_made_by_another_program()
-        """The program that made the file must still read it, so values are then not compressed."""
-        super().__init__(self.database.connection, serde=_PackingSerializer(packs=not self._is_shared))
+        # Another program that made the file must still read it, so values are then not compressed.
+        packs = not self.database.was_made_by_another_program()
+        super().__init__(self.database.connection, serde=_PackingSerializer(packs))
         self._histories: LRUCache[tuple[str, str], CachedHistory] = LRUCache(_CACHED_THREADS)
         self._newest_seen: LRUCache[str, str | None] = LRUCache(_WATCHED_THREADS)
         self._named: LRUCache[str, bool] = LRUCache(_WATCHED_THREADS)
@@ -115,9 +115,6 @@ class SqliteCheckpointer(SqliteSaver):
         with self.cursor() as cursor:
             rows = cursor.execute("SELECT thread_id FROM checkpoints GROUP BY 1 ORDER BY max(checkpoint_id) DESC")
             return [thread for (thread,) in rows]
-
-    def thread_lock(self, thread_id: str) -> ThreadLock:
-        return ThreadLock(self.database, thread_id, self.wait)
 
     @contextmanager
     def cursor(self, transaction: bool = True) -> Iterator[sqlite3.Cursor]:
@@ -147,8 +144,6 @@ class SqliteCheckpointer(SqliteSaver):
     ) -> RunnableConfig:
         thread, namespace = _address(config)
         with self.database.reading():
-            if self._is_shared and metadata.get("source") == "input":
-                self._warn_of_conversion(config, checkpoint)
             with self._writing(config, flush=not _is_mid_turn(checkpoint)) as newest:
                 parent = config["configurable"].get("checkpoint_id")
                 continues = parent and not namespace and metadata.get("source") == "loop" and parent not in self._named
@@ -159,15 +154,6 @@ class SqliteCheckpointer(SqliteSaver):
                 self._newest_seen[thread] = max(checkpoint["id"], self._newest_seen.get(thread) or "")
         return saved
 
-    def _warn_of_conversion(self, config: RunnableConfig, checkpoint: Checkpoint) -> None:
-        """A graph that stores only new messages is about to continue a thread whose checkpoints hold them all."""
-        parent = super().get_tuple(config) if config["configurable"].get("checkpoint_id") else None
-        was_whole = parent and isinstance(parent.checkpoint["channel_values"].get("messages"), builtins.list)
-        if was_whole and "messages" not in checkpoint["channel_values"]:
-            message = _CONVERSION.format(thread=_address(config)[0])
-            logging.getLogger("turngraph").warning("%s", message)
-            warnings.warn(message, stacklevel=1)
-
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
@@ -176,14 +162,18 @@ class SqliteCheckpointer(SqliteSaver):
             super().put_writes(config, writes, task_id, task_path)
 
     def delete_thread(self, thread_id: str) -> None:
-        """Delete the whole thread, with the results that only it holds."""
+        """Delete the whole thread and all that it has on the shelf, leaving its text in no file."""
+        thread_id = str(thread_id)
         with self.database.transaction():
             super().delete_thread(thread_id)
-            release_results(self.shelf, str(thread_id))
-            summaries.discard(self.shelf, str(thread_id))
-            self._newest_seen.pop(str(thread_id), None)
-            for key in [key for key in self._histories if key[0] == str(thread_id)]:
+            release_results(self.shelf, thread_id)
+            sessions.unregister(self.shelf, thread_id)
+            self.shelf.delete_owner(thread_id)
+            self._newest_seen.pop(thread_id, None)
+            for key in [key for key in self._histories if key[0] == thread_id]:
                 del self._histories[key]
+        self.database.empty_log()
+        forget_thread(thread_id)
 
     def get_next_version(self, current: str | None, channel: None) -> str:
         """Values are stored inside their checkpoint, so versions need no random part to keep forks apart."""
@@ -276,8 +266,3 @@ def _is_mid_turn(checkpoint: Checkpoint) -> bool:
 
 def _address(config: RunnableConfig) -> tuple[str, str]:
     return str(config["configurable"]["thread_id"]), config["configurable"].get("checkpoint_ns", "")
-
-
-def lock_for(saver: object, thread_id: str) -> Any:
-    """A sync and async context manager. Only our own checkpointer can keep a second run off a thread."""
-    return saver.thread_lock(thread_id) if isinstance(saver, SqliteCheckpointer) else nullcontext()

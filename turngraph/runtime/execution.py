@@ -1,44 +1,63 @@
 """Running one tool call, for a sync or an async caller, with its scope set for our own tools to read."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.messages import ToolCall
 from langchain_core.runnables.config import ContextThreadPoolExecutor
 from langchain_core.tools import BaseTool, StructuredTool, Tool
 from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.types import interrupt
 
 from turngraph.core.effects import Effect, in_own_thread
+from turngraph.core.results import call_scope
+from turngraph.core.spending import has_limit, round_spending
+from turngraph.core.thread import Run, ThreadState
 from turngraph.runtime.subagents import counting_models
-from turngraph.tools.scope import CURRENT_CALL, CallScope
+from turngraph.state.messages import calls_of
+from turngraph.state.staging import open_round
+from turngraph.tools.scope import CURRENT_CALL
+
+_CALLING_RUN: ContextVar[Run | None] = ContextVar("turngraph_calling_run", default=None)
 
 
-def in_scope(scope: CallScope, tool_call: ToolCall, effect: Effect) -> Effect:
-    def call() -> Any:
-        token = CURRENT_CALL.set(scope)
+def in_scope(run: Run, thread: ThreadState, tool_call: ToolCall, effect: Effect) -> Effect:
+    reply, _ = open_round(thread.transcript)
+    scope = call_scope(run, thread, len(calls_of(reply)) if reply else 1, interrupt)
+    spending = round_spending(run, thread) if has_limit(run.settings) else None
+
+    @contextmanager
+    def surroundings() -> Iterator[None]:
+        call_token = CURRENT_CALL.set(scope)
+        run_token = _CALLING_RUN.set(run)
         try:
-            with counting_models(scope, tool_call):
-                return effect.call()
+            with counting_models(run, tool_call, spending):
+                yield
         finally:
-            CURRENT_CALL.reset(token)
+            CURRENT_CALL.reset(call_token)
+            _CALLING_RUN.reset(run_token)
+
+    def call() -> Any:
+        with surroundings():
+            return effect.call()
 
     async def acall() -> Any:
-        token = CURRENT_CALL.set(scope)
         try:
-            with counting_models(scope, tool_call):
+            with surroundings():
                 return await effect.acall()
         except asyncio.CancelledError:  # A command left running would run beside its rerun after a resume.
             scope.cancellation.cancel()
             raise
-        finally:
-            CURRENT_CALL.reset(token)
 
     return Effect(call, acall)
 
 
-def is_inside_a_tool() -> bool:
-    return CURRENT_CALL.get(None) is not None
+def calling_run() -> Run | None:
+    """The run whose tool is running this code, if there is one."""
+    return _CALLING_RUN.get()
 
 
 def for_sync_caller(request: ToolCallRequest) -> ToolCallRequest:

@@ -1,7 +1,8 @@
 """Telling what a LangChain middleware does."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from langchain.agents.middleware import (
@@ -9,6 +10,7 @@ from langchain.agents.middleware import (
     HumanInTheLoopMiddleware,
     ModelFallbackMiddleware,
     ModelRetryMiddleware,
+    PIIMiddleware,
 )
 
 from turngraph.core.setup import Setup
@@ -25,6 +27,26 @@ def implements(middleware: AnyMiddleware, hook: str) -> bool:
 
 def overrides(middleware: AnyMiddleware, method: str) -> bool:
     return getattr(type(middleware), method) is not getattr(AgentMiddleware, method)
+
+
+def may_mask(middleware: AnyMiddleware, hook: str) -> bool:
+    """Whether the hook may mask text or choose the model. Those that come with LangChain and Deep Agents do neither."""
+    forms = [getattr(type(middleware), name) for name in (hook, f"a{hook}") if overrides(middleware, name)]
+    if isinstance(middleware, PIIMiddleware):
+        return bool(forms)
+    is_decorated = any(form.__qualname__.startswith(f"{hook}.") for form in forms)
+    return is_decorated or not all(form.__module__.startswith(("langchain", "deepagents")) for form in forms)
+
+
+def chained(wrappers: Sequence[Callable[..., Any]], innermost: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """The first wrapper is outermost. It serves async ones too, since each layer only hands its result on."""
+    for wrapper in reversed(wrappers):
+        innermost = partial(_through, wrapper, innermost)
+    return innermost
+
+
+def _through(wrapper: Callable[..., Any], handler: Callable[[Any], Any], request: Any) -> Any:
+    return wrapper(request, handler)
 
 
 def class_names(value: object) -> list[str]:
@@ -47,12 +69,11 @@ def retries_the_model(stack: Iterable[AnyMiddleware]) -> bool:
     return any(isinstance(middleware, ModelRetryMiddleware | ModelFallbackMiddleware) for middleware in stack)
 
 
-def note_neighbours(setup: Setup, stack: Sequence[AnyMiddleware]) -> None:
+def note_neighbours(setup: Setup, stack: Sequence[AnyMiddleware], before_the_view: Sequence[AnyMiddleware]) -> None:
     """Record in the setup what the core must know of the other middleware."""
     reviewers = [middleware for middleware in stack if isinstance(middleware, HumanInTheLoopMiddleware)]
-    reviewed = frozenset(name for reviewer in reviewers for name in reviewer.interrupt_on)
-    # One middleware may serve several agents. A tool skips its own question only if every one of them reviews it.
-    setup.reviewed_tools = reviewed if setup.reviewed_tools is None else reviewed & setup.reviewed_tools
-    if (warning := _rivals_warning(stack)) and warning != setup.rivals_warning:
+    setup.reviewed_tools = frozenset(name for reviewer in reviewers for name in reviewer.interrupt_on)
+    setup.has_masking_hooks = any(may_mask(hook, "wrap_model_call") for hook in before_the_view)
+    if warning := _rivals_warning(stack):
         setup.rivals_warning = warning
         logging.getLogger("turngraph").warning("%s", warning)

@@ -42,7 +42,7 @@ class ContextOptions(TypedDict, total=False):
     engine: ContextEngine | None
     """Used in place of the one that the settings name."""
     backend: Backend | None
-    """Where `terminal` and `read_file` run, and where spilled results are copied for searching."""
+    """Where `terminal` and the file tools run."""
     embeddings: Embeddings | None
     """Makes `tool_search`, `recall` and `session_search` rank by meaning as well as by words."""
     guidance: Mapping[str, str] | None
@@ -108,6 +108,6 @@ def setup_from(
 
 
 def _default_backend(builtin: Collection[str], settings: Settings) -> Backend | None:
-    if "terminal" not in builtin and "read_file" not in builtin:
+    if not {"terminal", "read_file", "write_file", "edit_file"} & set(builtin):
         return None
     return CommandBackend(settings.backend_command) if settings.backend_command else LocalBackend(settings.cwd)

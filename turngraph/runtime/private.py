@@ -12,24 +12,28 @@ from langchain.agents._subagent_transformer import SubagentTransformer
 from langchain.agents.factory import _supports_provider_strategy as supports_provider_strategy
 from langchain.agents.middleware._trace_policy import _node_trace_policy as node_trace_policy
 from langchain.agents.middleware.human_in_the_loop import _EDITED_TOOL_CALLS_KEY as EDITED_CALLS_KEY
-from langchain.chat_models.base import _BUILTIN_PROVIDERS as PROVIDER_PREFIXES
 from langchain.chat_models.base import _ConfigurableModel as ConfigurableModel
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._config import ensure_config
 from langgraph._internal._constants import (
     CONFIG_KEY_CHECKPOINTER,
     CONFIG_KEY_DURABILITY,
+    CONFIG_KEY_REPLAY_STATE,
+    CONFIG_KEY_RUNTIME,
     CONFIG_KEY_SCRATCHPAD,
     CONFIG_KEY_STREAM,
     CONFIG_KEY_TASK_ID,
     NULL_TASK_ID,
     PUSH,
+    RESUME,
 )
 from langgraph._internal._runnable import RunnableCallable
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.graph.message import _messages_delta_reducer as reduce_messages  # The one reducer that assigns ids.
 from langgraph.pregel._checkpoint import channels_from_checkpoint
 from langgraph.pregel._read import ChannelRead
+from langgraph.pregel.main import _build_server_info, _coerce_context
+from langgraph.runtime import DEFAULT_RUNTIME, Runtime
 
 from turngraph.core.effects import Effect, Steps
 
@@ -37,29 +41,15 @@ __all__ = [
     "CONFIG_KEY_CHECKPOINTER",
     "CONFIG_KEY_DURABILITY",
     "EDITED_CALLS_KEY",
-    "NEXT_NODE_CHANNELS",
-    "PROVIDER_PREFIXES",
-    "SCOPE_KEY",
+    "NULL_TASK_ID",
+    "RESUME",
     "ConfigurableModel",
     "RunnableCallable",
     "SubagentTransformer",
-    "configured_model",
-    "create_agent_arguments",
     "ensure_config",
-    "fields_of_graph",
-    "hook_owners",
-    "is_nested",
-    "model_parameters",
     "node_trace_policy",
-    "read_channels",
     "reduce_messages",
-    "resume_values",
-    "stored_messages",
-    "streams_subgraphs",
     "supports_provider_strategy",
-    "waiting_nodes",
-    "was_sent",
-    "write_outside_task",
 ]
 
 NEXT_NODE_CHANNELS = ("branch:to:", "__pregel_tasks")
@@ -80,10 +70,27 @@ def resume_values(config: RunnableConfig) -> list[Any]:
     return list(getattr(config.get("configurable", {}).get(CONFIG_KEY_SCRATCHPAD), "resume", ()))
 
 
-def stored_messages(saver: Any, saved: CheckpointTuple, channel: Any) -> list[Any]:
-    """A checkpoint's messages, whichever kind of channel stored them."""
-    channels, _ = channels_from_checkpoint({"messages": channel}, saved.checkpoint, saver=saver, config=saved.config)
-    return list(channels["messages"].get())
+def stored_values(saver: Any, saved: CheckpointTuple, channels: Mapping[str, Any]) -> dict[str, Any]:
+    """A checkpoint's values in these channels, whichever kind of channel stored them."""
+    loaded, _ = channels_from_checkpoint(channels, saved.checkpoint, saver=saver, config=saved.config)
+    return {key: channel.get() for key, channel in loaded.items()}
+
+
+def runtime_for(graph: Any, config: RunnableConfig, context: Any) -> Runtime[Any]:
+    """The runtime that a run of the graph would give its nodes."""
+    outer: Runtime[Any] = config.get("configurable", {}).get(CONFIG_KEY_RUNTIME, DEFAULT_RUNTIME)
+    context = _coerce_context(graph.context_schema, context)
+    return outer.merge(Runtime(context=context, store=graph.store, server_info=_build_server_info(config, outer)))
+
+
+def config_inside(graph: Any, config: RunnableConfig, runtime: Runtime[Any]) -> RunnableConfig:
+    """A config as a node of the graph has it, for work between two runs."""
+    inside = {CONFIG_KEY_CHECKPOINTER: graph.checkpointer, CONFIG_KEY_RUNTIME: runtime}
+    return {**config, "configurable": {**inside, **config.get("configurable", {})}}
+
+
+def is_time_travel(config: RunnableConfig) -> bool:
+    return config.get("configurable", {}).get(CONFIG_KEY_REPLAY_STATE) is not None
 
 
 def fields_of_graph(graph: Any) -> dict[str, Any]:
@@ -110,37 +117,27 @@ def waiting_nodes(saved: CheckpointTuple) -> set[str]:
     return branches | {send.node for send in values.get(sends, ())}
 
 
-def write_outside_task(saver: Any, config: RunnableConfig, channel: str, value: Any) -> Steps[None]:
-    """Store a write with the task's checkpoint, as LangGraph stores a `Command` from the caller."""
+def write_outside_task(saver: Any, config: RunnableConfig, new: list[tuple[str, Any]]) -> Steps[None]:
+    """Store writes with the task's checkpoint, as LangGraph stores a `Command` from the caller."""
     configurable = config["configurable"]
     namespace = configurable["checkpoint_ns"].rpartition("|")[0]
     address = {"checkpoint_ns": namespace, "checkpoint_id": configurable["checkpoint_map"][namespace]}
     at = {"configurable": {"thread_id": configurable["thread_id"], **address}}
     saved = yield Effect(lambda: saver.get_tuple(at), lambda: saver.aget_tuple(at))
     writes = [write[1:] for write in (saved.pending_writes if saved else ()) if write[0] == NULL_TASK_ID]
-    arguments = (at, [*writes, (channel, value)], NULL_TASK_ID)
+    arguments = (at, [*writes, *new], NULL_TASK_ID)
     yield Effect(lambda: saver.put_writes(*arguments), lambda: saver.aput_writes(*arguments))
 
 
-def model_parameters(model: ConfigurableModel, config: RunnableConfig) -> dict[str, Any]:
-    """What the run chooses of a configurable model from `init_chat_model`."""
-    return model._model_params({"configurable": _callers_own(config)})
-
-
 def configured_model(model: ConfigurableModel, config: RunnableConfig) -> Any:
-    return model._model({"configurable": _callers_own(config)})
+    """The client that a configurable model from `init_chat_model` makes for a run."""
+    return model._model(config)
 
 
-def _callers_own(config: RunnableConfig) -> dict[str, Any]:
-    """With `configurable_fields="any"`, LangGraph's own keys would be passed to the client as arguments."""
-    given = config.get("configurable", {})
-    return {key: value for key, value in given.items() if not key.startswith(("__", "checkpoint_", "thread_id"))}
-
-
-def hook_owners(graph: Any) -> Iterator[object]:
-    """The middleware whose hooks are nodes of a graph from `create_agent`."""
-    for node in getattr(getattr(graph, "builder", None), "nodes", {}).values():
-        yield getattr(getattr(node.runnable, "func", None), "__self__", None)
+def node_owners(graph: Any) -> Iterator[tuple[str, object]]:
+    """Each node's name, and the object whose method it runs, such as a middleware."""
+    for name, node in getattr(getattr(graph, "builder", None), "nodes", {}).items():
+        yield name, getattr(getattr(node.runnable, "func", None), "__self__", None)
 
 
 def create_agent_arguments() -> Mapping[str, Any]:

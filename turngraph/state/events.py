@@ -1,16 +1,19 @@
 """What a run tells its caller: on the `custom` stream, and afterwards under `context_events` in the state."""
 
-from typing import Literal, NotRequired
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
 from turngraph.state.records import Trigger
 
+EVENT_VERSION = 2
+
 
 class _Stamped(TypedDict):
     agent: NotRequired[str]
     step: NotRequired[int]
-    """The model calls that the thread had finished before the event."""
+    """As `request_at` counts: a step's own number, and for any other event that of the step which follows it."""
+    version: NotRequired[int]
 
 
 class StepEvent(_Stamped):
@@ -75,7 +78,15 @@ class NoticeEvent(_Stamped):
     """Anything else that the caller should know, with its reason."""
 
     type: Literal[
-        "warning", "truncation", "compaction_held", "retry", "model_error", "steering", "step_budget", "recall"
+        "warning",
+        "truncation",
+        "compaction_held",
+        "retry",
+        "model_error",
+        "steering",
+        "step_budget",
+        "spend_limit",
+        "recall",
     ]
     reason: str
     message: str
@@ -114,6 +125,16 @@ class SubagentEvent(_Stamped):
 
 
 Event = SummaryEvent | StepEvent | CompactionEvent | SpillEvent | SubagentEvent | NoticeEvent
+
+
+def upgraded_events(events: list[Any]) -> list[Any]:
+    """Format 1 counted steps from zero. Its events come before all others in a thread."""
+    if not events or "version" in events[0]:
+        return events
+    return [
+        {"version": EVENT_VERSION, **event, "step": event.get("step", 0) + 1} if "version" not in event else event
+        for event in events
+    ]
 
 
 def warning(reason: str, message: str) -> NoticeEvent:

@@ -30,6 +30,8 @@ FROM_TOOL = "turngraph_from_tool"
 SPILL = "turngraph_spill"
 PREVIEW = "turngraph_preview"
 """What the model sees of a spilled result that the transcript holds whole, because it is the caller's answer."""
+ORIGINAL_REF = "turngraph_ref"
+"""On a copy that a hook has changed for one request: the ref of the message as it is stored."""
 ORIGIN = "turngraph_origin"
 """In a reply's `response_metadata`: which model wrote it, through which API."""
 MALFORMED = "malformed_arguments"
@@ -59,6 +61,8 @@ class Spill(TypedDict):
 
     hash: str
     chars: int
+    thread: NotRequired[str]
+    """The thread that spilled it."""
     path: NotRequired[str]
 
 
@@ -186,10 +190,10 @@ def content_hash(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
-def nests_too_deep(value: Any) -> bool:
+def nests_too_deep(value: Any, limit: int = MAX_NESTING) -> bool:
     """Serializers recurse, so what is nested past the limit is refused before it reaches one."""
     level = [value]
-    for _ in range(MAX_NESTING + 1):
+    for _ in range(limit + 1):
         nested = {id(item): item for item in level if isinstance(item, dict | list | tuple)}.values()
         level = [child for item in nested for child in (item.values() if isinstance(item, dict) else item)]
         if not level:
@@ -260,10 +264,11 @@ def previewed(message: AnyMessage) -> AnyMessage:
 @per_message
 def ref_of(message: AnyMessage) -> str:
     """The name by which `read_result` opens this message, or the spilled result that it previews."""
-    spill = spill_of(message)
-    return (spill["hash"] if spill else content_hash(full_text(message) + "".join(map(as_json, media_of(message)))))[
-        :REF_CHARS
-    ]
+    if ref := message.additional_kwargs.get(ORIGINAL_REF):
+        return str(ref)
+    if spill := spill_of(message):
+        return spill["hash"][:REF_CHARS]
+    return content_hash(full_text(message) + "".join(map(as_json, media_of(message))))[:REF_CHARS]
 
 
 @per_message

@@ -4,7 +4,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-STATE_VERSION = 1
+STATE_VERSION = 2
 
 Tier = Literal["stable", "context", "volatile"]
 Trigger = Literal[
@@ -32,6 +32,8 @@ class Prompt(TypedDict):
     folder: NotRequired[str | None]
     wording: NotRequired[int]
     """A checksum of the caller's `identity` and `history_tools`, where those are not the usual ones."""
+    is_incomplete: NotRequired[bool]
+    """A store or a hook failed while it was built, so the next turn builds it again."""
     around_caller: NotRequired[list[int]]
     """The characters of `text` that stand before the caller's own part, and those after it."""
 
@@ -117,6 +119,8 @@ class LoggedRequest(TypedDict):
     """A checksum of the model, tools and options, which are in the details only when it changes."""
     details: str
     failed: NotRequired[bool]
+    ref: NotRequired[str]
+    """As stored, where on the shelf the system message is that the details leave out."""
 
 
 class StartedSummary(TypedDict):
@@ -163,10 +167,24 @@ class Meter(ModelFacts, total=False):
 
     version: int
     thread: str
+    first: str
+    """The id of the transcript's first message, by which a thread whose old checkpoints were deleted is noticed."""
+    owner: str
+    """The key of the thread's first named user."""
+    owner_label: str
+    """All that format 1 kept of its user."""
+    speaker: str
+    """In a shared thread, the user whose turn it is, if that is not the owner."""
     model: str
     other_models: dict[str, ModelFacts]
     steps: int
     turn_steps: int
+    turn_events: int
+    """How many events the thread had when the turn began."""
+    opened_by: str
+    """In a graph written by hand, the id of the user's message that began the turn."""
+    is_rewritten: bool
+    """Whether a hook changes the text of messages, so that the view can be judged only after it."""
     last_request: RequestShape
     prompt_tokens: int
     changed_through: str
@@ -199,6 +217,8 @@ class Route(TypedDict):
 
     to: str
     why: str
+    tokens: NotRequired[int]
+    """The size of the next request, as it stood after the node."""
     has_reply: NotRequired[bool]
     """With middleware: whether `call_model` has added a reply, which the `after_model` hooks must see."""
 
@@ -208,6 +228,7 @@ class Pass(TypedDict, total=False):
 
     trigger: Trigger
     focus: str | None
+    why: str
     draft: Compaction
     stages: list[str]
     changed: bool
@@ -217,6 +238,8 @@ class StagedResult(TypedDict):
     """One finished tool call, waiting for the rest of its round."""
 
     index: int
+    why: NotRequired[str]
+    """What came of the call, in a line."""
     result: dict[str, Any]
     extra: list[dict[str, Any]]
     """Other messages that the tool added through a `Command`."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolMessage, message_to_dict, messages_from_dict
 
-from turngraph.state.messages import FROM_TOOL, calls_of
+from turngraph.state.messages import FROM_TOOL, calls_of, payload_of, spill_of
 from turngraph.state.records import StagedResult
 
 
@@ -38,7 +38,11 @@ class Round(NamedTuple):
 def staged(index: int, result: ToolMessage, added: Iterable[BaseMessage], edits: Iterable[BaseMessage]) -> StagedResult:
     fields = {name: value for name, value in result if value is not None}  # `model_dump` would flatten an artifact.
     extra, changes = ([message_to_dict(message) for message in messages] for messages in (added, edits))
-    return {"index": index, "result": fields, "extra": extra, "edits": changes}
+    size = f"{len(payload_of(result)):,} characters"
+    why = f"{result.name} failed with {size}" if result.status == "error" else f"{result.name} returned {size}"
+    if spill := spill_of(result):
+        why = f"{result.name} returned {spill['chars']:,} characters, which were spilled for a preview of {size}"
+    return {"index": index, "why": why, "result": fields, "extra": extra, "edits": changes}
 
 
 def unstaged(entries: Iterable[StagedResult]) -> Round:

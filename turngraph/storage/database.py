@@ -46,6 +46,7 @@ class Database:
             self._tables = sqlite_utils.Database(self.connection, execute_plugins=False)
             self._refuse_newer_format()
             self._use_wal(wait)
+            self.connection.execute("PRAGMA secure_delete=ON")  # Deleted text is overwritten, and not only unlinked.
             with self.transaction() as db:
                 _create_tables(db)
 
@@ -76,6 +77,12 @@ class Database:
         with self.reading() as db:
             names = [name for (name,) in db.execute("SELECT name FROM sqlite_master ORDER BY rowid")]
         return "checkpoints" in names[: names.index("turngraph_format")]
+
+    def empty_log(self) -> None:
+        """The write-ahead log keeps old pages, and so the text that was just deleted, until it is emptied."""
+        with self.reading():
+            if not self.connection.in_transaction:
+                self.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         with self._lock:

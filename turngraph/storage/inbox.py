@@ -9,29 +9,25 @@ from langchain_core.messages import AnyMessage, HumanMessage
 from turngraph.state.messages import encodable
 from turngraph.storage.shelf import Shelf
 
-_INBOX = "inbox"
+INBOX = "inbox"
 
 
 def post(shelf: Shelf, thread_id: str, text: str) -> None:
-    shelf.put(_INBOX, thread_id, f"steer-{time.time_ns()}-{uuid.uuid4().hex[:8]}", encodable(text).encode())
+    shelf.put(INBOX, thread_id, f"steer-{time.time_ns()}-{uuid.uuid4().hex[:8]}", encodable(text).encode())
 
 
 def has_mail(shelf: Shelf, thread_id: str) -> bool:
-    return bool(shelf.keys(_INBOX, thread_id))
+    return bool(shelf.keys(INBOX, thread_id))
 
 
 def collect(shelf: Shelf, thread_id: str, transcript: Sequence[AnyMessage]) -> list[HumanMessage]:
     """The waiting messages, oldest first. One is removed only once it is in the transcript, so a crash loses none."""
-    keys = shelf.keys(_INBOX, thread_id)
-    delivered = {message.id for message in transcript} if keys else set()
-    waiting = []
-    for key in keys:
-        if key in delivered:
-            shelf.delete(_INBOX, thread_id, key)
-        elif (text := shelf.get(_INBOX, thread_id, key)) is not None:
-            waiting.append(HumanMessage(text.decode(), id=key))
-    return waiting
+    posted = shelf.entries(INBOX, thread_id)
+    delivered = {message.id for message in transcript} if posted else set()
+    for key in posted.keys() & delivered:
+        shelf.delete(INBOX, thread_id, key)
+    return [HumanMessage(posted[key].decode(), id=key) for key in sorted(posted.keys() - delivered)]
 
 
 def discard(shelf: Shelf, thread_id: str) -> None:
-    shelf.clear(_INBOX, thread_id)
+    shelf.clear(INBOX, thread_id)

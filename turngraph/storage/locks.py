@@ -1,30 +1,61 @@
-"""One run at a time on a thread, across processes. The system frees the lock when its holder dies."""
+"""One run at a time on a thread: within a process, and across processes where the database has a way."""
 
 import asyncio
 import contextlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
+from typing import Protocol
 from weakref import WeakValueDictionary
 
 from filelock import FileLock, Timeout
 
 from turngraph.errors import StorageError, ThreadBusyError
 from turngraph.state.messages import content_hash
-from turngraph.storage.database import Database
 
 _POLL_SECONDS = 0.02
-_holders: WeakValueDictionary[tuple[int, str], "ThreadLock"] = WeakValueDictionary()
+_holders: WeakValueDictionary[tuple[Hashable, str], "ThreadLock"] = WeakValueDictionary()
 _holders_lock = threading.Lock()
 
 
+class ProcessLock(Protocol):
+    """A lock between processes, which the system frees when its holder dies."""
+
+    def try_acquire(self) -> bool: ...
+
+    def release(self) -> None: ...
+
+
+class LockFile:
+    """For a thread in a SQLite file."""
+
+    def __init__(self, database: Path, thread_id: str) -> None:
+        self._path = database.with_name(f"{database.name}-locks") / content_hash(thread_id)[:32]
+        self._lock = FileLock(self._path, thread_local=False)
+
+    def try_acquire(self) -> bool:
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            return False
+        except OSError as error:
+            raise StorageError(f"the lock {self._path} cannot be made: {error}") from error
+        return True
+
+    def release(self) -> None:
+        with contextlib.suppress(OSError):  # It is removed while it is held, so that no file outlives its thread.
+            self._path.unlink()
+        self._lock.release()
+
+
 class ThreadLock:
-    def __init__(self, database: Database, thread_id: str, wait: float) -> None:
-        self._key, self._thread_id, self._wait = (id(database), thread_id), thread_id, wait
-        path = database.path
-        name = content_hash(thread_id)[:32]
-        self._file = path and FileLock(path.with_name(f"{path.name}-locks") / name, thread_local=False)
+    """A sync and an async context manager. `database` is any value that names where the thread is stored."""
+
+    def __init__(self, database: Hashable, thread_id: str, wait: float, between: ProcessLock | None = None) -> None:
+        self._key = (database, thread_id)
+        self._wait = wait
+        self.between_processes = between
 
     def __enter__(self) -> None:
         for pause in self._pauses():
@@ -33,17 +64,22 @@ class ThreadLock:
             time.sleep(pause)
 
     def __exit__(self, *_: object) -> None:
-        if self._file:
-            with contextlib.suppress(OSError):  # Removed while it is held, so that no file outlives its thread.
-                Path(self._file.lock_file).unlink()
-            self._file.release()
-        with _holders_lock:
-            del _holders[self._key]
+        try:
+            if self.between_processes:
+                self.between_processes.release()
+        finally:
+            self._leave()
 
     async def __aenter__(self) -> None:
         for pause in self._pauses():
-            if await asyncio.to_thread(self._try):
-                return
+            attempt = asyncio.ensure_future(asyncio.to_thread(self._try))
+            try:
+                if await asyncio.shield(attempt):
+                    return
+            except asyncio.CancelledError:  # The attempt goes on in its thread, and may yet take the lock.
+                if await attempt:
+                    await self.__aexit__()
+                raise
             await asyncio.sleep(pause)
 
     async def __aexit__(self, *_: object) -> None:
@@ -54,20 +90,20 @@ class ThreadLock:
         yield _POLL_SECONDS
         while time.monotonic() < deadline:
             yield _POLL_SECONDS
-        raise ThreadBusyError(
-            f"thread {self._thread_id!r} is in use by another run; let that finish, or close its stream"
-        )
+        raise ThreadBusyError(f"thread {self._key[1]!r} is in use by another run; let that finish, or close its stream")
 
     def _try(self) -> bool:
         with _holders_lock:
-            if self._key in _holders:
+            if _holders.setdefault(self._key, self) is not self:
                 return False
-            try:
-                if self._file:
-                    self._file.acquire(blocking=False)
-            except Timeout:
-                return False
-            except OSError as error:
-                raise StorageError(f"the lock for thread {self._thread_id!r} cannot be made: {error}") from error
-            _holders[self._key] = self
-            return True
+        is_held = False
+        try:
+            is_held = self.between_processes is None or self.between_processes.try_acquire()
+        finally:
+            if not is_held:
+                self._leave()
+        return is_held
+
+    def _leave(self) -> None:
+        with _holders_lock:
+            del _holders[self._key]

@@ -1,4 +1,4 @@
-"""Spilled results: named by content hash, stored in pieces, and deleted with the last thread that holds them."""
+"""Spilled results: named by content hash, and stored in pieces on the shelf of the thread that holds them."""
 
 import hashlib
 import zlib
@@ -14,7 +14,9 @@ from turngraph.storage.shelf import Shelf
 PIECE_CHARS = 262_144
 """Part of the stored format: a page is found by dividing its offset by this."""
 
-_PIECES, _HOLDERS, _HELD = "results", "result_holders", "held_results"
+RESULTS = "thread_results"
+_SHARED, _HOLDERS, _HELD = "results", "result_holders", "held_results"
+"""Format 1 stored a result once for all threads, with a list of those that held it."""
 
 
 def _pieces(text: str) -> Iterator[bytes]:
@@ -25,21 +27,28 @@ def store_result(shelf: Shelf, thread_id: str, text: str) -> Spill:
     digest = hashlib.sha256()
     for piece in _pieces(text):
         digest.update(piece)
-    spill = Spill(hash=digest.hexdigest(), chars=len(text))
-    hold_results(shelf, thread_id, [spill])
+    spill = Spill(hash=digest.hexdigest(), chars=len(text), thread=thread_id)
     for number, piece in enumerate(_pieces(text)):
-        shelf.put(_PIECES, spill["hash"], str(number), zlib.compress(piece, 1))
+        shelf.put(RESULTS, thread_id, f"{spill['hash']}-{number}", zlib.compress(piece, 1))
     return spill
 
 
 def read_span(shelf: Shelf, spill: Spill, start: int, stop: int) -> str:
     stop = min(stop, spill["chars"])
-    first, parts = start // PIECE_CHARS, []
-    for number in range(first, (stop - 1) // PIECE_CHARS + 1):
-        if (piece := shelf.get(_PIECES, spill["hash"], str(number))) is None:
-            raise StorageError("this result is no longer stored; run the tool again")
-        parts.append(zlib.decompress(piece).decode())
-    return "".join(parts)[start - first * PIECE_CHARS : stop - first * PIECE_CHARS]
+    first = start // PIECE_CHARS
+    numbers = range(first, (stop - 1) // PIECE_CHARS + 1)
+    text = "".join(zlib.decompress(_piece(shelf, spill, number)).decode() for number in numbers)
+    return text[start - first * PIECE_CHARS : stop - first * PIECE_CHARS]
+
+
+def _piece(shelf: Shelf, spill: Spill, number: int) -> bytes:
+    """A copied thread has the piece itself. Until its first turn, only the thread that spilled it does."""
+    for thread_id in dict.fromkeys([shelf.thread_id, spill.get("thread", shelf.thread_id)]):
+        if piece := shelf.get(RESULTS, thread_id, f"{spill['hash']}-{number}"):
+            return piece
+    if piece := shelf.get(_SHARED, spill["hash"], str(number)):
+        return piece
+    raise StorageError("this result is no longer stored; run the tool again")
 
 
 def unspilled(shelf: Shelf, message: AnyMessage) -> AnyMessage | None:
@@ -52,15 +61,18 @@ def unspilled(shelf: Shelf, message: AnyMessage) -> AnyMessage | None:
     return None
 
 
-def hold_results(shelf: Shelf, thread_id: str, spills: Iterable[Spill]) -> None:
+def copy_results(shelf: Shelf, thread_id: str, spills: Iterable[Spill]) -> None:
+    """Give a thread its own copy of these results, so that deleting the thread that spilled them loses none."""
     for spill in spills:
-        shelf.put(_HELD, thread_id, spill["hash"], b"")
-        shelf.put(_HOLDERS, spill["hash"], thread_id, b"")
+        with suppress(StorageError):
+            for number in range((spill["chars"] - 1) // PIECE_CHARS + 1):
+                shelf.put(RESULTS, thread_id, f"{spill['hash']}-{number}", _piece(shelf, spill, number))
 
 
 def release_results(shelf: Shelf, thread_id: str) -> None:
+    """Delete the results of format 1 that only this thread holds. Later ones go with the thread's checkpoints."""
     for result in shelf.keys(_HELD, thread_id):
         shelf.delete(_HOLDERS, result, thread_id)
         if not shelf.keys(_HOLDERS, result):
-            shelf.clear(_PIECES, result)
+            shelf.clear(_SHARED, result)
         shelf.delete(_HELD, thread_id, result)

@@ -1,4 +1,4 @@
-"""Bytes kept outside the checkpoint, by kind, owner and key: in the graph's store, else in SQLite."""
+"""Bytes kept outside a thread's state, by kind, owner and key. The owner is a thread or a user."""
 
 import random
 import threading
@@ -16,6 +16,9 @@ _LOCK_PAUSE_SECONDS = 0.1
 
 
 class Shelf(ABC):
+    thread_id = ""
+    """The thread for which the shelf was opened, if there is one."""
+
     @abstractmethod
     def put(self, kind: str, owner: str, key: str, value: bytes) -> None: ...
 
@@ -23,11 +26,18 @@ class Shelf(ABC):
     def get(self, kind: str, owner: str, key: str) -> bytes | None: ...
 
     @abstractmethod
-    def keys(self, kind: str, owner: str) -> list[str]:
-        """In sorted order."""
+    def entries(self, kind: str, owner: str) -> dict[str, bytes]:
+        """By key."""
 
     @abstractmethod
     def delete(self, kind: str, owner: str, key: str) -> None: ...
+
+    def keys(self, kind: str, owner: str) -> list[str]:
+        return sorted(self.entries(kind, owner))
+
+    def by_owner(self, kind: str, key: str) -> dict[str, bytes]:
+        """Every owner's value for one key. Only the shelf of a checkpointer can list them."""
+        return {}
 
     def clear(self, kind: str, owner: str) -> None:
         for key in self.keys(kind, owner):
@@ -63,27 +73,33 @@ class SqliteShelf(Shelf):
     _WHERE = "FROM turngraph_shelf WHERE kind = ? AND owner = ?"
 
     def __init__(self, database: Database | Path) -> None:
-        self._database, self._lock = database, threading.Lock()
+        self._database = database
+        self._lock = threading.Lock()
 
     def put(self, kind: str, owner: str, key: str, value: bytes) -> None:
         with self._open().transaction() as db:
-            db.table("turngraph_shelf").insert({"kind": kind, "owner": owner, "key": key, "value": value}, replace=True)
+            db.execute("INSERT OR REPLACE INTO turngraph_shelf VALUES (?, ?, ?, ?)", (kind, owner, key, value))
 
     def get(self, kind: str, owner: str, key: str) -> bytes | None:
-        rows = self._run(f"SELECT value {self._WHERE} AND key = ?", kind, owner, key)
-        return bytes(rows[0]) if rows else None  # type: ignore[call-overload]
+        return self._rows(f"SELECT key, value {self._WHERE} AND key = ?", kind, owner, key).get(key)
 
-    def keys(self, kind: str, owner: str) -> list[str]:
-        return [str(key) for key in self._run(f"SELECT key {self._WHERE} ORDER BY key", kind, owner)]
+    def entries(self, kind: str, owner: str) -> dict[str, bytes]:
+        return self._rows(f"SELECT key, value {self._WHERE}", kind, owner)
+
+    def by_owner(self, kind: str, key: str) -> dict[str, bytes]:
+        return self._rows("SELECT owner, value FROM turngraph_shelf WHERE kind = ? AND key = ?", kind, key)
 
     def delete(self, kind: str, owner: str, key: str) -> None:
-        self._run(f"DELETE {self._WHERE} AND key = ?", kind, owner, key)
+        self._rows(f"DELETE {self._WHERE} AND key = ?", kind, owner, key)
 
-    def _run(self, sql: str, *parameters: str) -> list[object]:
+    def delete_owner(self, owner: str) -> None:
+        self._rows("DELETE FROM turngraph_shelf WHERE owner = ?", owner)
+
+    def _rows(self, sql: str, *parameters: str) -> dict[str, bytes]:
         if isinstance(self._database, Path) and not self._database.exists():
-            return []
+            return {}
         with self._open().reading() as db:
-            return [value for (value,) in db.execute(sql, parameters)]
+            return {name: bytes(value) for name, value in db.execute(sql, parameters)}
 
     def _open(self) -> Database:
         with self._lock:

@@ -1,6 +1,8 @@
 """Summaries that wait outside the checkpoint, between being written and entering the view."""
 
 import json
+import time
+from typing import Any
 
 from typing_extensions import TypedDict
 
@@ -8,8 +10,8 @@ from turngraph.state.events import SummaryUsage
 from turngraph.storage.shelf import Shelf
 
 FORMAT = 1
+_LEASE_FORMAT = "lease 1"
 _KIND = "summaries"
-_BEING_WRITTEN = b""
 
 
 class Written(TypedDict):
@@ -28,29 +30,37 @@ class Written(TypedDict):
     """None once an event has reported it."""
 
 
-def reserve(shelf: Shelf, thread_id: str, key: str) -> None:
-    shelf.put(_KIND, thread_id, key, _BEING_WRITTEN)
+def reserve(shelf: Shelf, thread_id: str, key: str, seconds: float) -> None:
+    """Take a lease on the summary, which tells other processes that it is being written."""
+    shelf.put(_KIND, thread_id, key, json.dumps({"version": _LEASE_FORMAT, "until": time.time() + seconds}).encode())
 
 
-def is_reserved(shelf: Shelf, thread_id: str, key: str) -> bool:
-    return shelf.get(_KIND, thread_id, key) is not None
+def renew(shelf: Shelf, thread_id: str, key: str, seconds: float) -> None:
+    if _parsed(shelf.get(_KIND, thread_id, key)).get("version") == _LEASE_FORMAT:
+        reserve(shelf, thread_id, key, seconds)
 
 
 def save(shelf: Shelf, thread_id: str, key: str, written: Written) -> None:
-    """Deleting a thread takes its reservations with it, so a summary that comes later leaves nothing behind."""
-    if is_reserved(shelf, thread_id, key):
+    """Deleting a thread takes its leases with it, so a summary that comes later leaves nothing behind."""
+    if shelf.get(_KIND, thread_id, key) is not None:
         shelf.put(_KIND, thread_id, key, json.dumps(written).encode())
 
 
-def load(shelf: Shelf, thread_id: str, key: str) -> Written | None:
-    """One in another format counts as not written, which costs only that summary."""
-    written: Written | None = json.loads(shelf.get(_KIND, thread_id, key) or "null")
-    return written if written and written["version"] == FORMAT else None
+def state_of(shelf: Shelf, thread_id: str, key: str) -> tuple[Written | None, bool]:
+    """The summary if it is written, and whether a lease on it still runs. One in another format is not used."""
+    item = _parsed(shelf.get(_KIND, thread_id, key))
+    if item.get("version") == FORMAT:
+        return item, False
+    return None, item.get("version") == _LEASE_FORMAT and time.time() < item["until"]
 
 
 def finished(shelf: Shelf, thread_id: str, prefix: str = "") -> dict[str, Written]:
-    keys = [key for key in shelf.keys(_KIND, thread_id) if key.startswith(prefix)]
-    return {key: written for key in keys if (written := load(shelf, thread_id, key))}
+    items = {key: _parsed(value) for key, value in shelf.entries(_KIND, thread_id).items() if key.startswith(prefix)}
+    return {key: item for key, item in items.items() if item.get("version") == FORMAT}
+
+
+def _parsed(stored: bytes | None) -> Any:
+    return json.loads(stored or "{}")
 
 
 def delete(shelf: Shelf, thread_id: str, key: str) -> None:

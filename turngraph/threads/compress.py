@@ -1,26 +1,23 @@
 """Compacting a thread by hand."""
 
-from dataclasses import replace
+from contextlib import nullcontext
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.graph import END
 from langgraph.pregel.remote import RemoteGraph
-from langgraph.runtime import Runtime
-from langgraph.types import StateSnapshot, StateUpdate
+from langgraph.types import StateSnapshot
 
 from turngraph.core.effects import Effect, Steps, run_async, run_sync
+from turngraph.core.model_input import Sender
 from turngraph.core.opening import open_turn
 from turngraph.core.summarize import compact
+from turngraph.core.thread import Run, ThreadState
 from turngraph.errors import InputError, SettingsError
 from turngraph.graph.agent import ContextAgent
-from turngraph.graph.embedding import as_private, private_key
-from turngraph.runtime.checkpointer import lock_for
-from turngraph.runtime.private import CONFIG_KEY_CHECKPOINTER
-from turngraph.runtime.sending import direct_sender
-from turngraph.runtime.task import RunScope, Task
+from turngraph.graph.embedding import private_key
+from turngraph.runtime.run import state_update
 from turngraph.state.events import CompactionEvent
-from turngraph.threads.find import Agent, AnyGraph, Graph, agent_named, saver_of, snapshot_of, thread_id_of
+from turngraph.threads.find import Agent, AnyGraph, Graph, agent_named, lock_of, snapshot_of, thread_id_of
 from turngraph.threads.server import takes_input
 
 
@@ -45,8 +42,8 @@ async def acompress(
 
 def _lock(graph: AnyGraph, config: RunnableConfig) -> Any:
     """Our own graph takes the thread's lock for each of its runs, and so does a server."""
-    saver = None if isinstance(graph, RemoteGraph) else saver_of(graph, config)
-    return lock_for(None if isinstance(graph, ContextAgent) else saver, thread_id_of(config))
+    thread_id_of(config)
+    return nullcontext() if isinstance(graph, ContextAgent | RemoteGraph) else lock_of(graph, config)
 
 
 def _compress(
@@ -57,11 +54,12 @@ def _compress(
         if not takes_input(graph, "compress"):
             raise SettingsError(
                 "on a server, compress needs a graph from create_context_agent; "
-                "for an embedded agent or ContextMiddleware, call it on the graph with the server's checkpointer"
+                "for any other, call it on the graph with the server's checkpointer"
             )
         snapshot = graph.get_state(config)
     else:
-        agent, snapshot = agent_named(graph, name), (yield from snapshot_of(graph, config))
+        agent = agent_named(graph, name)
+        snapshot = yield from snapshot_of(graph, config)
     if snapshot.interrupts or any(task.interrupts for task in snapshot.tasks):
         raise InputError("this thread is waiting for an answer to an interrupt; resume it before you compress it")
     if isinstance(graph, ContextAgent | RemoteGraph):
@@ -73,7 +71,9 @@ def _compress(
         events = yield Effect(lambda: list(graph.stream(given, config, context=context, stream_mode="custom")), gather)
     else:
         events = yield from _between_runs(graph, agent, snapshot, config, focus, context)
-    event: CompactionEvent = next(event for event in reversed(events) if event.get("type") == "compaction")
+    event: CompactionEvent | None = next((each for each in reversed(events) if each.get("type") == "compaction"), None)
+    if event is None:
+        raise SettingsError("a wrap_model_call hook answered in the model's place, so nothing could be compacted")
     return event
 
 
@@ -85,19 +85,11 @@ def _between_runs(
         raise InputError(
             f"compress needs a parent whose run has ended, and which has {agent.name} by add_context_agent"
         )
-    inside: RunnableConfig = {**config, "configurable": {**config["configurable"]}}
-    inside["configurable"][CONFIG_KEY_CHECKPOINTER] = graph.checkpointer
-    runtime = Runtime(context=context, store=graph.store)
-    task = Task(agent.setup, agent.state_in(snapshot.values), inside, runtime, RunScope(), agent.name)
-    run = replace(task.run, config=lambda: RunnableConfig(callbacks=config.get("callbacks"), run_name="summary"))
-    opened = open_turn(run, task.thread, model_may_change=True).thread
-    update = task.update((yield from compact(run, opened, direct_sender(config), "manual", focus)))
-    write = (
-        StateUpdate(as_private(agent.name, update), agent.name)
-        if agent.is_embedded
-        else StateUpdate({**update}, "model")
-    )
-    steps = [[write], [StateUpdate(None, END)]]  # The second clears the nodes that the first would set off.
-    if snapshot.values:
-        yield Effect(lambda: graph.bulk_update_state(config, steps), lambda: graph.abulk_update_state(config, steps))
-    return task.events
+
+    def work(run: Run, thread: ThreadState, sender: Sender) -> Steps[ThreadState]:
+        return compact(run, open_turn(run, thread, hooks_come_later=True).thread, sender, "manual", focus)
+
+    opened, compacted = yield from agent.between_runs(graph, snapshot.values, config, context, work)
+    if compacted and snapshot.values:
+        yield from agent.write(graph, config, opened.journal.added_to(state_update(opened.state, compacted)))
+    return opened.journal.events

@@ -1,27 +1,42 @@
 """Finding the turngraph agents in a graph, and reading their state, whichever host they run in."""
 
 import warnings
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.graph import END
 from langgraph.pregel import Pregel
 from langgraph.pregel.remote import RemoteGraph
-from langgraph.types import StateSnapshot
+from langgraph.runtime import Runtime
+from langgraph.types import StateSnapshot, StateUpdate
 
 from turngraph.core.effects import Effect, Steps, run_sync
+from turngraph.core.model_input import Sender
 from turngraph.core.setup import Setup
+from turngraph.core.thread import Run, ThreadState
+from turngraph.custom.tool_node import ContextToolNode
 from turngraph.errors import InputError, SettingsError
-from turngraph.graph.agent import ContextAgent
+from turngraph.graph.agent import ContextAgent, take_our_context
 from turngraph.graph.embedding import private_key
 from turngraph.middleware.context import ContextMiddleware
 from turngraph.runtime.channels import LOGS
+from turngraph.runtime.invocation import Invocation, RunScope
+from turngraph.runtime.model_hooks import ModelHooks, inside_hooks
 from turngraph.runtime.options import setup_from
-from turngraph.runtime.private import hook_owners
+from turngraph.runtime.owners import with_known_owner
+from turngraph.runtime.private import config_inside, node_owners, runtime_for
+from turngraph.runtime.run import Opened, open_run, thread_of
+from turngraph.runtime.savers import Saver, thread_lock
+from turngraph.runtime.shelves import shelf_for
+from turngraph.runtime.stored import upgraded, with_logged_prompts
 from turngraph.state.messages import with_ids
+from turngraph.state.records import Meter
+from turngraph.storage.locks import ThreadLock
 from turngraph.threads.server import values_on_server
 
+T = TypeVar("T")
 Graph = Pregel[Any, Any, Any, Any]
 AnyGraph = Graph | RemoteGraph
 _UNREADABLE = (
@@ -34,12 +49,49 @@ class Agent(NamedTuple):
     name: str
     setup: Setup
     is_embedded: bool
+    model_hooks: ModelHooks = ModelHooks()
+    node: str = "call_model"
+    """A node in whose name the agent's state can be written."""
 
-    def state_in(self, values: dict[str, Any]) -> dict[str, Any]:
+    def state_in(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """The agent's own state, from that of the graph that was searched."""
-        if not self.is_embedded:
-            return values
-        return {**values.get(private_key(self.name), {}), "messages": with_ids(values.get("messages", []))}
+        own = values.get(private_key(self.name), {}) if self.is_embedded else values
+        messages = values.get("messages") or []
+        has_ids = all(getattr(message, "id", None) for message in messages)
+        return {**own, "messages": messages if has_ids else with_ids(messages)}
+
+    def unsaved_run(self, config: RunnableConfig) -> Run:
+        """For working out what the agent would send. It has no checkpointer, so it stores nothing."""
+        return open_run(Invocation(self.setup, config, Runtime(), RunScope()), {}).run
+
+    def between_runs(
+        self,
+        graph: Graph,
+        values: Mapping[str, Any],
+        config: RunnableConfig,
+        context: Any,
+        work: Callable[[Run, ThreadState, Sender], Steps[T]],
+    ) -> Steps[tuple[Opened, T | None]]:
+        """Do work on a thread as a node would: for its user, and inside the hooks. None if a hook answers itself."""
+        options = {"context": context}
+        scope = RunScope(context=take_our_context(graph.context_schema, options))
+        runtime = runtime_for(graph, config, options["context"])
+        call = Invocation(self.setup, config_inside(graph, config, runtime), runtime, scope)
+        state = self.state_in(values)
+        opened = open_run(
+            call, {**state, "context_meter": with_known_owner(call, state.get("context_meter") or Meter())}
+        )
+        request = self.model_hooks.request(opened.run, {**values, **opened.state}, runtime)
+        thread = thread_of(opened.state)
+        return opened, (yield from inside_hooks(self.model_hooks, request, opened.run, thread, call.config, work))
+
+    def write(self, graph: Graph, config: RunnableConfig, update: Mapping[str, Any]) -> Steps[None]:
+        """Change the agent's state between two runs. The second update clears the nodes that the first sets off."""
+        write = StateUpdate(dict(update), self.node)
+        if self.is_embedded:
+            write = StateUpdate({private_key(self.name): dict(update)}, self.name)
+        steps = [[write], [StateUpdate(None, END)]]
+        yield Effect(lambda: graph.bulk_update_state(config, steps), lambda: graph.abulk_update_state(config, steps))
 
 
 def agents_in(graph: Graph) -> list[Agent]:
@@ -47,15 +99,23 @@ def agents_in(graph: Graph) -> list[Agent]:
         agent for _, subgraph in graph.get_subgraphs(recurse=True) for agent in _hosted_by(subgraph, True)
     ]:
         return agents
-    raise SettingsError("this graph is not a turngraph agent, holds none, and has no ContextMiddleware")
+    raise SettingsError(
+        "this graph is not a turngraph agent, holds none, and has no ContextMiddleware or ContextModel.tool_node()"
+    )
 
 
 def _hosted_by(graph: Any, is_embedded: bool) -> Iterator[Agent]:
     if isinstance(graph, ContextAgent):
-        yield Agent(graph.setup.name, graph.setup, is_embedded)
-    elif ours := next((owner for owner in hook_owners(graph) if isinstance(owner, ContextMiddleware)), None):
-        name = (graph.config or {}).get("metadata", {}).get("lc_agent_name")
-        yield Agent(name or ours.setup.name, ours.setup, is_embedded)
+        yield Agent(graph.setup.name, graph.setup, is_embedded, graph.model_hooks)
+        return
+    for node, owner in node_owners(graph):
+        if isinstance(owner, ContextMiddleware):
+            name = (graph.config or {}).get("metadata", {}).get("lc_agent_name")
+            yield Agent(name or owner.setup.name, owner.setup, is_embedded, owner.neighbours.model_hooks, "model")
+            return
+        if isinstance(owner, ContextToolNode):
+            yield Agent(owner.setup.name, owner.setup, is_embedded, node=node)
+            return
 
 
 def agent_named(graph: Graph, name: str | None) -> Agent:
@@ -69,18 +129,20 @@ def read_agent(graph: AnyGraph, config: RunnableConfig, name: str | None = None)
         snapshot = run_sync(snapshot_of(graph, config))
         if agent.is_embedded and private_key(agent.name) not in graph.channels:
             warnings.warn(_UNREADABLE.format(name=agent.name), stacklevel=3)
-        return agent, _with_open_turn(graph, snapshot, agent)
+        shelf = shelf_for(agent.setup, graph.checkpointer, None, thread_id_of(config))
+        return agent, with_logged_prompts(upgraded(with_open_turn(graph, snapshot, agent)), shelf)
     thread_id_of(config)
-    values, prefix = values_on_server(graph, config), private_key("")
+    values = values_on_server(graph, config)
+    prefix = private_key("")
     setup = setup_from({})
     embedded = [Agent(key.removeprefix(prefix), setup, True) for key in values if key.startswith(prefix)]
     if not embedded and values["messages"] and "context_events" not in values:
         raise SettingsError("this thread on the server was not run by a turngraph agent or with ContextMiddleware")
     agent = _named(embedded, name) if embedded else Agent(name or setup.name, setup, False)
-    return agent, agent.state_in(values)
+    return agent, upgraded(agent.state_in(values))
 
 
-def _with_open_turn(graph: Graph, snapshot: StateSnapshot, agent: Agent) -> dict[str, Any]:
+def with_open_turn(graph: Graph, snapshot: StateSnapshot, agent: Agent) -> dict[str, Any]:
     """While an embedded agent's turn is paused or has failed, its steps are only in its own checkpoints."""
     state = agent.state_in(snapshot.values)
     paused = [task.state for task in snapshot.tasks if agent.is_embedded and task.name == agent.name]
@@ -112,8 +174,16 @@ def thread_id_of(config: RunnableConfig) -> str:
     return str(thread_id)
 
 
-def saver_of(graph: Graph, config: RunnableConfig) -> BaseCheckpointSaver[Any]:
+def saver_of(graph: Graph, config: RunnableConfig) -> Saver:
     thread_id_of(config)
+    return checkpointer_of(graph)
+
+
+def lock_of(graph: Graph, config: RunnableConfig) -> ThreadLock:
+    return thread_lock(saver_of(graph, config), thread_id_of(config))
+
+
+def checkpointer_of(graph: Graph) -> Saver:
     if not isinstance(graph.checkpointer, BaseCheckpointSaver):
         raise SettingsError(
             "a graph with no checkpointer keeps no threads; pass checkpointer=, "

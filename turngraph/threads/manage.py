@@ -1,5 +1,7 @@
 """Steering a running turn, and ending, deleting or copying a thread."""
 
+from contextlib import suppress
+
 from langchain_core.messages import AnyMessage, RemoveMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import END, START
@@ -7,17 +9,27 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.pregel.remote import RemoteGraph
 from langgraph.types import StateUpdate
 
-from turngraph.core.effects import Effect, Steps, run_async, run_sync, steps_of
-from turngraph.errors import InputError
-from turngraph.graph.agent import MAX_MESSAGE_CHARS
+from turngraph.core.effects import Steps, run_async, run_sync, steps_of
+from turngraph.errors import InputError, SettingsError, StorageError
 from turngraph.graph.salvage import OPEN_TURNS
 from turngraph.recall import sessions
-from turngraph.runtime.checkpointer import lock_for
-from turngraph.runtime.shelves import shelf_for
+from turngraph.runtime import savers
+from turngraph.runtime.admission import MAX_MESSAGE_CHARS, first_id
+from turngraph.runtime.shelves import StoreShelf, other_shelves, shelf_for
+from turngraph.state.caches import forget_thread
 from turngraph.state.messages import spill_of, with_ids
 from turngraph.storage import inbox, summaries
 from turngraph.storage.results import release_results
-from turngraph.threads.find import AnyGraph, Graph, agents_in, saver_of, snapshot_of, thread_id_of
+from turngraph.threads.find import (
+    Agent,
+    AnyGraph,
+    Graph,
+    agents_in,
+    checkpointer_of,
+    lock_of,
+    snapshot_of,
+    thread_id_of,
+)
 from turngraph.threads.server import shelf_on_server
 from turngraph.tools.spill import remove_files
 
@@ -50,37 +62,59 @@ def end_session(graph: Graph, config: RunnableConfig) -> Steps[list[AnyMessage]]
 
 
 def delete_thread(graph: Graph, config: RunnableConfig) -> None:
-    """Delete a whole thread: its checkpoints, the results that only it holds, its search index and its inbox."""
-    with lock_for(saver_of(graph, config), thread_id_of(config)):
-        run_sync(_delete(graph, config))
+    """Delete a whole thread: its checkpoints, its spilled results, its inbox and its rows in any index."""
+    with lock_of(graph, config):
+        delete_locked_thread(graph, thread_id_of(config))
 
 
 async def adelete_thread(graph: Graph, config: RunnableConfig) -> None:
     """`delete_thread`, for async callers."""
-    async with lock_for(saver_of(graph, config), thread_id_of(config)):
-        await run_async(_delete(graph, config))
+    async with lock_of(graph, config):
+        await run_async(steps_of(lambda: delete_locked_thread(graph, thread_id_of(config))))
 
 
-def _delete(graph: Graph, config: RunnableConfig) -> Steps[None]:
-    saver, thread_id = saver_of(graph, config), thread_id_of(config)
-    spills = list(filter(None, map(spill_of, (yield from end_session(graph, config)))))
-    for setup in (agent.setup for agent in agents_in(graph)):
-        shelf = shelf_for(setup, saver, graph.store)
-        release_results(shelf, thread_id)
-        sessions.unregister(shelf, thread_id)
-        summaries.discard(shelf, thread_id)
-        inbox.discard(shelf, thread_id)
-        shelf.clear(OPEN_TURNS, thread_id)
-        setup.indexes.forget(thread_id)
-        if setup.backend:
-            remove_files(setup.backend, spills)
-    yield Effect(lambda: saver.delete_thread(thread_id), lambda: saver.adelete_thread(thread_id))
+def delete_locked_thread(graph: Graph, thread_id: str) -> None:
+    saver = checkpointer_of(graph)
+    with suppress(StorageError):  # A thread that cannot be read must still be deleted.
+        spills = list(filter(None, map(spill_of, run_sync(end_session(graph, savers.address(thread_id))))))
+        for backend in filter(None, (agent.setup.backend for agent in agents_in(graph))):
+            remove_files(backend, spills)
+    clear_outside_checkpointer(graph, thread_id)
+    if graph.store is not None:
+        sessions.unregister(StoreShelf(graph.store), thread_id)
+    for name in (savers.ERASING + thread_id, thread_id):
+        savers.call(saver, "delete_thread", name)
+
+
+def _hosted(graph: Graph) -> list[Agent]:
+    try:
+        return agents_in(graph)
+    except SettingsError:
+        return []
+
+
+def clear_outside_checkpointer(graph: Graph, thread_id: str) -> None:
+    """What this process remembers of a thread, and what a server or format 1 has put in a store or a file."""
+    for agent in agents_in(graph):
+        for shelf in other_shelves(agent.setup, graph.checkpointer, graph.store):
+            release_results(shelf, thread_id)
+            summaries.discard(shelf, thread_id)
+            inbox.discard(shelf, thread_id)
+            shelf.clear(OPEN_TURNS, thread_id)
+    forget_thread(thread_id)
 
 
 def copy_messages(source: Graph, target: Graph, config: RunnableConfig) -> None:
-    """Give `target` the whole transcript that `source` has for a thread, in the form in which `target` stores it."""
-    messages = run_sync(snapshot_of(source, config)).values.get("messages")
+    """Give `target` the whole transcript that `source` has for a thread, in the form in which `target` stores it.
+
+    With one agent as both, a thread whose oldest checkpoints were deleted goes on with the messages that are left.
+    """
+    values = run_sync(snapshot_of(source, config)).values
+    messages = values.get("messages")
     if not messages:
         raise InputError(f"thread {thread_id_of(config)!r} has no messages to copy")
     write = StateUpdate({"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *messages]}, START)
     target.bulk_update_state(config, [[write], [StateUpdate(None, END)]])
+    for agent in _hosted(target):
+        if meter := agent.state_in(values).get("context_meter"):
+            run_sync(agent.write(target, config, {"context_meter": {**meter, "first": first_id(with_ids(messages))}}))

@@ -11,9 +11,9 @@ from langchain_core.runnables import RunnableConfig
 from turngraph.core.request_log.reading import Request, requests_in
 from turngraph.errors import InputError
 from turngraph.threads.find import Agent, AnyGraph, read_agent, thread_id_of, values_at
-from turngraph.threads.unlogged import rebuilt_requests
 
 __all__ = ["Request", "arequest_at", "request_at", "requests_in_state", "requests_of"]
+_NOT_LOGGED = "This step's request was not logged, or the log was dropped when text was erased."
 
 
 def request_at(agent: AnyGraph, config: RunnableConfig, step: int, name: str | None = None) -> Request:
@@ -38,7 +38,8 @@ def requests_in_state(
     graph: AnyGraph, config: RunnableConfig, agent: Agent, state: Mapping[str, Any], step: int | None = None
 ) -> Iterator[Request]:
     """For a caller that has read the thread already."""
-    log, steps = state.get("context_requests") or [], (state.get("context_meter") or {}).get("steps", 0)
+    log = state.get("context_requests") or []
+    steps = (state.get("context_meter") or {}).get("steps", 0)
     steps = max([steps, *(entry["step"] for entry in log)])
     if step is not None:
         if isinstance(step, bool) or not isinstance(step, int) or not 0 < abs(step) <= steps:
@@ -50,5 +51,5 @@ def requests_in_state(
         return [m for at in checkpoints.items() for m in values_at(graph, config, *at).get("messages", [])]
 
     unlogged = set(range(1, steps + 1) if step is None else [step]) - {entry["step"] for entry in log}
-    earlier = rebuilt_requests(graph, config, agent, unlogged) if unlogged else ()
+    earlier = (Request(number, "", [], [], {}, False, _NOT_LOGGED) for number in sorted(unlogged))
     return chain(earlier, requests_in(log, state.get("messages", []), messages_at, step))

@@ -1,6 +1,6 @@
 """Running one call through LangGraph's `ToolNode`, so that injection, interrupts and commands work as usual."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -13,14 +13,16 @@ from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest, ToolInvocationError
 
 from turngraph.core.effects import Effect, Steps
-from turngraph.core.results import failed_call
-from turngraph.core.thread import Run
-from turngraph.graph.hooks import chained
+from turngraph.core.results import budget_result, failed_call, refusal_of_cut
+from turngraph.core.thread import Run, ThreadState
+from turngraph.errors import SpendLimitError
 from turngraph.runtime.approvals import arun_if_approved, run_if_approved
 from turngraph.runtime.execution import for_async_caller, for_sync_caller, in_scope
-from turngraph.runtime.hook_kinds import AnyMiddleware
+from turngraph.runtime.hook_kinds import AnyMiddleware, chained
+from turngraph.runtime.outputs import answers_to, gives_the_answer, storable_output, with_result
+from turngraph.runtime.run import thread_of
+from turngraph.state.bridge import direct_call
 from turngraph.tools.errors import describe_error, error_result, unknown_tool, why_not_run
-from turngraph.tools.scope import CallScope
 
 
 class _Prepared(NamedTuple):
@@ -51,11 +53,23 @@ class ToolCaller:
             tools, handle_tool_errors=_bad_arguments, wrap_tool_call=_prepare, awrap_tool_call=_aprepare
         )
 
-    def run(
-        self, run: Run, scope: CallScope, call: ToolCall, tool: BaseTool | None, state: Any, config: RunnableConfig
-    ) -> Steps[Any]:
-        """A message, a command, or a list of them. The hooks see a tool's exception before it becomes a result."""
-        given, raised = {"messages": [AIMessage.model_construct(content="", tool_calls=[call])]}, list[Exception]()
+    def run(self, run: Run, state: Mapping[str, Any], call: ToolCall, seen: Any, config: RunnableConfig) -> Steps[Any]:
+        """A message, a command, or a list of them, held to budget. The tool reads `seen` as the state."""
+        thread = thread_of(state)
+        call = direct_call(call) if run.setup.toolbox.has_bridges else call
+
+        def budgeted(result: ToolMessage) -> ToolMessage:
+            answers = answers_to(state, config, call)
+            return budget_result(run, thread, call, result, gives_the_answer(run, call), answers)
+
+        output = refusal_of_cut(run, thread, call) or (yield from self._output(run, thread, call, seen, config))
+        return with_result(storable_output(run, state, config, call, output), call, budgeted, thread.transcript)
+
+    def _output(self, run: Run, thread: ThreadState, call: ToolCall, state: Any, config: RunnableConfig) -> Steps[Any]:
+        """The hooks see a tool's exception before it becomes a result."""
+        tool = run.setup.toolbox.find(call["name"], run.catalog)
+        given = {"messages": [AIMessage.model_construct(content="", tool_calls=[call])]}
+        raised: list[Exception] = []
 
         def call_sync() -> Any:
             request, execute = self._node.invoke(given, config)["messages"][0]
@@ -78,7 +92,9 @@ class ToolCaller:
             return await chained(hooks, innermost)(request.override(tool=tool, state=state))
 
         try:
-            return (yield in_scope(scope, call, Effect(call_sync, call_async)))
+            return (yield in_scope(run, thread, call, Effect(call_sync, call_async)))
+        except SpendLimitError as error:
+            return error_result(call, str(error))
         except Exception as error:
             if self._raises or error not in raised or isinstance(error, GraphBubbleUp) or is_invalid_resume(error):
                 raise  # The caller has asked for that, or it is a hook's own error, or a pause.
