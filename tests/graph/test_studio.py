@@ -79,10 +79,10 @@ def test_a_breakpoint_on_each_node_shows_readable_state(client):
     while waiting:
         client.runs.wait(thread_id, "demo", input=given, interrupt_before=sorted(waiting))
         state, given = client.threads.get_state(thread_id), None
-        (node,) = state["next"]
+        (node,) = set(state["next"])
         waiting.remove(node)
         assert node == "assemble_prompt" or state["values"]["context_route"]["why"]
-    assert "Scripted answer" in client.runs.wait(thread_id, "demo", input=None)["messages"][-1]["content"]
+    assert "Which do you want?" in client.runs.wait(thread_id, "demo", input=None)["messages"][-1]["content"]
 
 
 def test_a_state_edit_a_fork_a_setting_and_a_manual_compression(client):
@@ -93,7 +93,7 @@ def test_a_state_edit_a_fork_a_setting_and_a_manual_compression(client):
     reply["tool_calls"][0]["args"]["command"] = "echo edited"
     client.threads.update_state(thread_id, {"messages": [reply]})
     roomy = {"context_window": 200_000}
-    assert client.runs.wait(thread_id, "demo", input=None, context=roomy)["messages"][2]["content"].startswith("edited")
+    assert "echo edited" in client.runs.wait(thread_id, "demo", input=None, context=roomy)["messages"][2]["content"]
     assert "compaction" not in {
         event["type"] for event in client.threads.get_state(thread_id)["values"]["context_events"]
     }
@@ -105,7 +105,7 @@ def test_a_state_edit_a_fork_a_setting_and_a_manual_compression(client):
     assert (event["trigger"], event["changed"]) == ("manual", True)
 
     forked = client.runs.wait(thread_id, "demo", input=None, checkpoint=paused["checkpoint"], context={"max_steps": 2})
-    assert "read_result" in forked["messages"][2]["content"]
+    assert "billing/importer.py" in forked["messages"][2]["content"]
     assert "budget of 2 steps" in forked["messages"][-1]["content"]
 
 

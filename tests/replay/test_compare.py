@@ -131,8 +131,8 @@ def test_the_command_replays_a_saved_thread_in_its_own_window(turngraph, build, 
 
 
 def test_the_command_explains_its_own_misuse(turngraph):
-    assert "name a FILE" in turngraph().stderr
-    assert "needs --thread" in turngraph("logs", "--database", "x.db").stderr
+    assert "name a LOG" in turngraph().stderr
+    assert "needs --thread" in turngraph("logs", "--name", "x").stderr
     for policy, cause in (("masking compressor", "at most one engine"), ("nowhere:Mine", "No module named")):
         with pytest.raises(SettingsError, match=cause):
             turngraph("logs", "-p", policy)

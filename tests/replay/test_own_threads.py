@@ -73,7 +73,7 @@ def test_a_thread_that_is_named_wrongly_gets_the_cause(build):
     agent = build()
     with pytest.raises(InputError, match="give the config"):
         replay_conversation(agent)
-    with pytest.raises(InputError, match="'nothing' has made no request"):
+    with pytest.raises(InputError, match="there is no thread 'nothing'"):
         replay_conversation(agent, config=thread("nothing"))
     with pytest.raises(InputError, match="should be the agent"):
         replay_conversation("log.json", config=THREAD)

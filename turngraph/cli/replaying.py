@@ -1,26 +1,28 @@
-"""The work of the `replay` command: from its arguments to logs and policies, and from the result to a page."""
+"""The work of `replay` and `tune`: from their arguments to logs and policies, and from the result to a page."""
 
 import json
 import pkgutil
 import re
 import shlex
+import sqlite3
 import sys
-from collections.abc import Sequence
-from contextlib import ExitStack, redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import click
+from langgraph.checkpoint.sqlite import SqliteSaver
 from rich.console import Console
 
-from turngraph.cli.inspect import default_page, saved_thread, write_page
-from turngraph.cli.setup import assigned_values, settings_from
+from turngraph.cli.inspect import default_page, write_page
+from turngraph.cli.setup import assigned_values, open_threads, settings_from
 from turngraph.compression.engine import ContextEngine
 from turngraph.errors import InputError, SettingsError
 from turngraph.replay.compare import compare_policies, progress_bar
-from turngraph.replay.logs import Source
 from turngraph.replay.player import replay_conversation
 from turngraph.replay.policy import UNCHANGED
+from turngraph.replay.tuning import tune
 from turngraph.report.records import Text
 
 _COMPARISON_PAGE = "policies"
@@ -37,14 +39,16 @@ def run_replay(
     text: Text,
     **options: Any,
 ) -> None:
-    settings, model, chosen = settings_from(**options), options["model"], _policies(policies or [UNCHANGED])
-    is_single = not (policies or as_json or any(map(Path.is_dir, files))) and len(files) + len(threads) == 1
+    settings = settings_from(**options)
+    model = options["model"]
+    chosen = _policies(policies or [UNCHANGED])
+    is_whole_database = bool(database and not threads)
+    is_single = len(files) + len(threads) == 1
+    if policies or as_json or is_whole_database or any(map(Path.is_dir, files)):
+        is_single = False
     if not (output or as_json):
         output = default_page(_stem(files, threads) if is_single else _COMPARISON_PAGE)
-    if output and (file := next((file for file in files if file.resolve() == output.resolve()), None)):
-        raise InputError(f"the page would overwrite {file}; choose another with --output")
-    with ExitStack() as stack:
-        logs: list[Source] = [*files, *((*stack.enter_context(saved_thread(t, database)), name) for t in threads)]
+    with _logs(files, threads, database, name, output) as logs:
         if is_single:
             with progress_bar() as show:
                 replay = replay_conversation(
@@ -62,6 +66,61 @@ def run_replay(
     if output:
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
             write_page(output, page)
+
+
+def run_tune(
+    files: Sequence[Path],
+    threads: Sequence[str],
+    database: Path | None,
+    name: str | None,
+    output: Path | None,
+    **options: Any,
+) -> None:
+    settings = settings_from(**options)
+    output = output or default_page("tuning")
+    with _logs(files, threads, database, name, output) as logs:
+        tuning = tune(logs, settings, summary_model=options["model"])
+    Console().print(tuning)
+    click.echo()
+    write_page(output, tuning.to_html())
+
+
+@contextmanager
+def _logs(
+    files: Sequence[Path], threads: Sequence[str], database: Path | None, name: str | None, output: Path | None
+) -> Iterator[list[Any]]:
+    for source in [*files, *filter(None, [database])]:
+        if output and Path(source).resolve() == output.resolve():
+            raise InputError(f"the page would overwrite {source}; choose another with --output")
+    if not (threads or database):
+        yield list(files)
+        return
+    with _checkpointer(database) as saver:
+        named = [(saver, {"configurable": {"thread_id": thread}}, name) for thread in threads]
+        yield [*files, *(named or [saver])]
+
+
+@contextmanager
+def _checkpointer(database: Path | None) -> Iterator[Any]:
+    """Another program's SQLite file is opened read-only, since our own checkpointer would add tables to it."""
+    if database and Path(database).is_file():
+        address = f"{Path(database).resolve().as_uri()}?mode=ro"
+        with closing(sqlite3.connect(address, uri=True, check_same_thread=False)) as connection:
+            try:
+                tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+            except sqlite3.Error as error:
+                raise InputError(f"{database}: {error}") from None
+            if "checkpoints" not in tables:
+                raise InputError(f"{database}: holds no LangGraph checkpoints")
+            if "turngraph_format" not in tables:
+                saver = SqliteSaver(connection)
+                saver.is_setup = True
+                yield saver
+                return
+    elif database and "://" not in str(database):
+        raise InputError(f"{database}: no such file")
+    with open_threads(database, settings_from()) as ours:
+        yield ours
 
 
 def _stem(files: Sequence[Path], threads: Sequence[str]) -> str:

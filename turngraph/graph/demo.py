@@ -1,78 +1,124 @@
-"""The demo: a scripted model that tours Python's standard library with the real tools."""
+"""The demo: a scripted model and its tools play a recorded thread through the real graph."""
 
+import json
 import re
-import shlex
-import sysconfig
 import uuid
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage, convert_to_messages
+from langchain_core.tools import BaseTool
 
 from turngraph.graph.create import AgentOptions
 from turngraph.models.scripted import ScriptedModel
 from turngraph.settings import Settings
-from turngraph.state.messages import text_of
+from turngraph.state.messages import as_json, calls_of, text_of
 
-REQUEST = "Tour the standard library, then tell me what heapq.py says a heap is. Never change a file."
-WINDOW = 8_000
-LIBRARY = Path(sysconfig.get_path("stdlib"))
-_MODULES = (
-    "bisect textwrap fnmatch shlex queue sched string copy glob csv gzip pprint selectors contextlib "
-    "abc base64 calendar cmd code decimal filecmp fractions getopt hmac"
-)
-_LINES = 80
+RECORDING = Path(__file__).with_name("demo_thread.json")
+"""A model-written thread in which a coding agent repairs a billing program."""
+WINDOW = 16_000
+PRICED_AS = "gpt-5"
+LAST_QUESTION = "What was the warning about a row that appears twice?"
+"""It is not in the recording, so the script looks it up with `recall`."""
+_ANSWER = "(Scripted answer.)"
+_RECALL_ID = "demo-recall-"
+_CALL_ID = re.compile(r"demo-(\d+)-(call_\d+)-\w+")
+"""The number of the recorded reply, the id of the recorded call, and what makes the id unique."""
 
 
-def _tour(last_result: str) -> list[tuple[str, dict[str, Any]]]:
-    ref = re.search(r'ref="(\w+)"', last_result)
-    modules = [f"{name}.py" for name in _MODULES.split() if (LIBRARY / f"{name}.py").exists()]
-    return [
-        ("terminal", {"command": f"cat {shlex.quote(str(LIBRARY / 'argparse.py'))}"}),
-        ("read_result", {"ref": ref[1] if ref else "", "offset": 3000, "limit": 2000}),
-        *(("read_file", {"path": path, "limit": _LINES}) for path in ("heapq.py", *modules)),
-        ("recall", {"query": "heaps are arrays for which"}),
-    ]
+@cache
+def _recorded(kind: str) -> list[Any]:
+    messages = convert_to_messages(json.loads(RECORDING.read_text(encoding="utf-8"))["messages"])
+    return [message for message in messages if message.type == kind]
+
+
+def user_messages() -> list[str]:
+    return [*(message.text for message in _recorded("human")), LAST_QUESTION]
+
+
+def _replies_played(messages: list[AnyMessage]) -> int:
+    """The script finds its place in the request, so it holds no state and survives forks and restarts."""
+    texts = [reply.text for reply in _recorded("ai")]
+    for message in reversed(messages):
+        if calls := calls_of(message):
+            place = _CALL_ID.fullmatch(calls[0]["id"] or "")
+            return int(place[1]) + 1 if place else len(texts)
+        if message.type == "ai" and text_of(message).startswith(_ANSWER):
+            return len(texts)
+        if message.type == "ai" and text_of(message) in filter(None, texts):
+            return texts.index(text_of(message)) + 1
+    return 0
 
 
 def _next_reply(messages: list[AnyMessage]) -> AIMessage:
-    """The script keeps its place in the ids of its calls, so it holds no state and survives forks and restarts."""
-    last = messages[-1]
-    place = re.fullmatch(r"demo-(\d+)-\w+", last.tool_call_id) if isinstance(last, ToolMessage) else None
-    position, tour = int(place[1]) + 1 if place else 0, _tour(text_of(last))
-    if position < len(tour):
-        name, arguments = tour[position]
-        return AIMessage(
-            "", tool_calls=[ToolCall(name=name, args=arguments, id=f"demo-{position}-{uuid.uuid4().hex[:6]}")]
-        )
-    found = next((line for line in text_of(last).splitlines() if "\tHeaps are" in line), text_of(last)[:200])
-    return AIMessage(f'(Scripted answer.) recall found this in heapq.py: "{found.split(chr(9))[-1].strip()}"')
+    played = _replies_played(messages)
+    unique = uuid.uuid4().hex[:6]
+    if played < len(_recorded("ai")):
+        reply = _recorded("ai")[played]
+        calls = [{**call, "id": f"demo-{played}-{call['id']}-{unique}"} for call in reply.tool_calls]
+        return AIMessage(reply.text, tool_calls=calls)
+    if messages[-1].type != "tool":
+        query = text_of(messages[-1]).rpartition("\n")[2]
+        return AIMessage("", tool_calls=[ToolCall(name="recall", args={"query": query}, id=_RECALL_ID + unique)])
+    words = re.findall(r"\w{5,}", as_json([call["args"] for call in calls_of(messages[-2])]).lower())
+    best = max(text_of(messages[-1]).split("\n"), key=lambda line: sum(word in line.lower() for word in words))
+    return AIMessage(f"{_ANSWER} recall found this: {best.strip()}")
 
 
 def _summary(messages: list[AnyMessage]) -> str:
-    names = dict.fromkeys(re.findall(r"\b\w+\.py\b", text_of(messages[-1])))
-    return f"(Scripted summary.) Files mentioned so far: {', '.join(names)}."
+    """What the recorded agent remarked as it worked, as far as the summarizer is shown it."""
+    shown = "\n".join(map(text_of, messages))
+    remarks = [reply.text for reply in _recorded("ai") if reply.tool_calls and reply.text and reply.text in shown]
+    return "\n- ".join(["(Scripted summary.) The agent noted:", *remarks])
+
+
+class _RecordedTool(BaseTool):
+    """It runs nothing."""
+
+    def run(self, tool_input: Any, *_: Any, tool_call_id: str | None = None, **__: Any) -> ToolMessage:
+        place = _CALL_ID.fullmatch(tool_call_id or "")
+        for call in _recorded("ai")[int(place[1])].tool_calls if place else ():
+            if place and call["id"] == place[2] and call["args"] == tool_input:
+                result: ToolMessage = next(one for one in _recorded("tool") if one.tool_call_id == call["id"])
+                return result.model_copy(update={"tool_call_id": tool_call_id})
+        text = f"The recording has no result for {as_json(tool_input)}."
+        return ToolMessage(text, tool_call_id=tool_call_id or "", name=self.name, status="error")
+
+    async def arun(self, tool_input: Any, *_: Any, tool_call_id: str | None = None, **__: Any) -> ToolMessage:
+        return self.run(tool_input, tool_call_id=tool_call_id)
+
+    def _run(self) -> None:
+        raise NotImplementedError("a recorded tool answers by the id of the call, in `run`")
+
+
+def demo_tools() -> list[BaseTool]:
+    arguments = {call["name"]: call["args"] for reply in _recorded("ai") for call in reply.tool_calls}
+    return [
+        _RecordedTool(
+            name=name,
+            description=f"Gives the recorded result of {name}.",
+            args_schema={"type": "object", "properties": {argument: {} for argument in names}},
+        )
+        for name, names in arguments.items()
+    ]
 
 
 def demo_model() -> ScriptedModel:
-    return ScriptedModel(script=_next_reply)
+    """Whatever it is told, it plays the recording's next turn. After the last, it looks messages up with `recall`."""
+    return ScriptedModel(script=_next_reply, model=PRICED_AS)
 
 
-def demo_options() -> AgentOptions:
-    """The user's own settings are not read: the demo is the same everywhere."""
-    settings = Settings.model_construct().changed(
-        {
-            "context_window": WINDOW,
-            "max_output_tokens": 500,
-            "cwd": LIBRARY,
-            "skip_context_files": True,
-            "load_soul": False,
-            "approve_commands": False,
-            "download_vocabulary": False,
-        }
-    )
+def demo_options(window: int = WINDOW) -> AgentOptions:
+    """The user's own settings are not read, and no summary races the clock, so the demo is the same everywhere."""
+    changes = {
+        "context_window": window,
+        "max_output_tokens": 1000,
+        "background_summaries": False,
+        "download_vocabulary": False,
+    }
     return {
-        "builtin_tools": ["terminal", "read_file"],
-        "summary_model": ScriptedModel(script=_summary),
-        "settings": settings,
+        "system_prompt": _recorded("system")[0].text,
+        "summary_model": ScriptedModel(script=_summary, model=PRICED_AS),
+        "settings": Settings.model_construct().changed(changes),
     }

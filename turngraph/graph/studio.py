@@ -1,19 +1,22 @@
 """The graphs that `langgraph.json` names. The server brings its own checkpointer and store."""
 
+import os
 from pathlib import Path
 
 from langchain_core.messages import AIMessage
 from langgraph.graph import END, START, MessagesState, StateGraph
 
 from turngraph.graph.create import create_context_agent
-from turngraph.graph.demo import demo_model, demo_options
+from turngraph.graph.demo import demo_model, demo_options, demo_tools
 from turngraph.graph.embedding import add_context_agent
 from turngraph.runtime.channels import RunContext
 from turngraph.settings import Settings
 
 DEFAULT_MODEL = "gpt-4o-mini"
+SMALL_WINDOW = 8_000
+"""The recording's first turn overflows it, so that one message takes a run through every node."""
 
-_settings = Settings()
+_settings = Settings(home=os.environ.get("TURNGRAPH_HOME") or "~/.turngraph", single_user=True)
 agent = create_context_agent(
     _settings.model or DEFAULT_MODEL,
     builtin_tools=["terminal", "read_file", "memory", "skills"],
@@ -21,7 +24,7 @@ agent = create_context_agent(
     name="agent",
 )
 
-demo = create_context_agent(demo_model(), name="demo", **demo_options())
+demo = create_context_agent(demo_model(), demo_tools(), name="demo", **demo_options(SMALL_WINDOW))
 
 
 def sign_off(state: MessagesState) -> MessagesState:
@@ -29,7 +32,7 @@ def sign_off(state: MessagesState) -> MessagesState:
 
 
 _builder = StateGraph(MessagesState, context_schema=RunContext)
-add_context_agent(_builder, "researcher", demo_model(), **demo_options())
+add_context_agent(_builder, "researcher", demo_model(), demo_tools(), **demo_options(SMALL_WINDOW))
 _builder.add_node(sign_off)
 _builder.add_edge(START, "researcher").add_edge("researcher", "sign_off").add_edge("sign_off", END)
 parent = _builder.compile(name="parent")

@@ -29,7 +29,7 @@ Holder = AnyGraph | BaseCheckpointSaver[Any]
 Thread = tuple[Holder, RunnableConfig] | tuple[Holder, RunnableConfig, str | None]
 """A graph or a checkpointer, and the config of one of its threads; then the agent's name, if there are several."""
 Source = str | PathLike[str] | Sequence[BaseMessage | dict[str, Any]] | Thread
-Sources = Source | BaseCheckpointSaver[Any] | Sequence[Source] | Mapping[str, Source]
+Sources = Source | BaseCheckpointSaver[Any] | Sequence[Source | BaseCheckpointSaver[Any]] | Mapping[str, Source]
 
 _LOG_FILES = (".json", ".jsonl", ".json.gz", ".jsonl.gz")
 _KINDS = "a log is a path, a list of messages, or for a thread (agent, config) or (checkpointer, config)"
@@ -92,10 +92,8 @@ def logs_of(sources: Sources) -> dict[str, Log]:
     """By name. A folder or a checkpointer stands for the logs in it. A second log of the same name gets a number."""
     if isinstance(sources, Mapping):
         named = [(str(name), log_of(source)) for name, source in sources.items()]
-    elif isinstance(sources, BaseCheckpointSaver):
-        named = [(log.title, log) for log in _threads_in(sources)]
     else:
-        named = [(log.title, log) for log in map(log_of, _listed(sources))]
+        named = [(log.title, log) for source in _listed(sources) for log in _logs_in(source)]
     if not named:
         raise InputError(f"there is no log to replay; {_KINDS}")
     logs: dict[str, Log] = {}
@@ -122,12 +120,16 @@ def _is_thread(source: object) -> TypeGuard[Thread]:
     return isinstance(source, tuple) and len(source) > 1 and holds_threads(source[0])
 
 
-def _listed(sources: Any) -> list[Source]:
+def _listed(sources: Any) -> list[Any]:
     is_one = isinstance(sources, str | PathLike) or _is_thread(sources) or not hasattr(sources, "__iter__")
     given = [sources] if is_one else list(sources)
     if given and isinstance(given[0], BaseMessage | Mapping):
         return [given]
-    return [each for source in given for each in _files_in(source)]
+    return given
+
+
+def _logs_in(source: Source | BaseCheckpointSaver[Any]) -> Iterator[Log]:
+    return _threads_in(source) if isinstance(source, BaseCheckpointSaver) else map(log_of, _files_in(source))
 
 
 def _files_in(source: Source) -> Sequence[Source]:

@@ -40,7 +40,8 @@ class Policy:
             )
         chosen = settings.model_fields_set if settings else set()
         start = log.setup.settings if log.setup else settings or Settings()
-        start = start.changed({"context_window": log.window or start.context_window or DEFAULT_WINDOW})
+        window = log.window if log.setup else start.context_window or log.window
+        start = start.changed({"context_window": window or DEFAULT_WINDOW})
         start = start if "background_summaries" in chosen else start.changed({"background_summaries": False})
         if log.setup is None:
             return cls(start, engine_named(start.context_engine), summary_model)
@@ -49,7 +50,8 @@ class Policy:
 
     def changed(self, given: PolicyLike) -> "Policy":
         changes = changes_in(given)
-        engine, summary_model = changes.pop("engine", None), changes.pop("summary_model", self.summary_model)
+        engine = changes.pop("engine", None)
+        summary_model = changes.pop("summary_model", self.summary_model)
         settings = self.settings.changed(changes)
         engine = engine or changes.get("context_engine") or self.engine
         if isinstance(engine, str):

@@ -62,6 +62,8 @@ def _other_thread(graph: AnyGraph, config: RunnableConfig) -> StoredThread:
     lists = [value for value in [*stored.values(), *values.values()] if isinstance(value, list)]
     conversations = [one for one in lists if any(isinstance(item, BaseMessage) for item in one)]
     messages = values.get("messages") or max(conversations, key=len, default=[])
+    if not values and not saved:
+        raise InputError(f"there is no thread {thread_id_of(config)!r}")
     if not messages:
         raise NothingToReplayError(
             f"thread {thread_id_of(config)!r} has made no request, so there is nothing to replay"
