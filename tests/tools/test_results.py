@@ -1,6 +1,4 @@
 import re
-import stat
-from pathlib import Path
 
 import pytest
 from langchain_core.tools import tool
@@ -9,8 +7,8 @@ from langgraph.store.memory import InMemoryStore
 
 from tests.support.hosts import both_hosts
 from tests.support.provider import call, calls
-from tests.support.talk import IMAGE, THREAD, events, fetch, fetches, prose, say, thread, transcript
-from turngraph import LocalBackend, Settings, delete_thread, limit_output
+from tests.support.talk import IMAGE, THREAD, events, fetches, prose, say, thread, transcript
+from turngraph import Settings, delete_thread, limit_output
 
 
 def ref_in(text):
@@ -161,21 +159,6 @@ def test_a_result_nested_too_deep_is_refused_clearly(build, provider):
     provider.will(call("deep"))
     build([deep]).invoke(say("go"), THREAD)
     assert "nested more than 100 deep" in provider.requests[-1].last
-
-
-@both_hosts
-def test_with_a_backend_the_result_is_also_a_private_file_until_the_thread_is_deleted(
-    build, provider, tmp_path, monkeypatch
-):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    agent = build(backend=LocalBackend())
-    provider.will(call("fetch", page=1, words=60_000))
-    agent.invoke(say("go"), THREAD)
-    path = Path(re.search(r"the file (\S+)", provider.requests[-1].last)[1])
-    assert path.read_text() == fetch(1, 60_000)
-    assert stat.S_IMODE(path.stat().st_mode) == 0o600
-    delete_thread(agent, THREAD)
-    assert not path.exists()
 
 
 @pytest.mark.parametrize("where", ["sqlite", "store", "memory"])

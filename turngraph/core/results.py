@@ -24,9 +24,8 @@ from turngraph.storage import inbox
 from turngraph.storage.search import terms_of
 from turngraph.tools.budgets import Budget, result_budget, round_budget
 from turngraph.tools.errors import describe_error, error_result
-from turngraph.tools.excerpts import excerpts_of
 from turngraph.tools.scope import CallScope
-from turngraph.tools.spill import Spiller, storable
+from turngraph.tools.spill import Spiller, excerpts_of, storable
 from turngraph.tools.text import TEXT
 
 EXCERPT_PARTS = 4
@@ -42,8 +41,17 @@ def _budgets(run: Run, thread: ThreadState) -> tuple[Budget, Budget]:
 
 
 def _spiller(run: Run, thread: ThreadState) -> Spiller:
-    excerpts, names = partial(_excerpts, run, thread), run.setup.toolbox.names
-    return Spiller(run.shelf, run.thread_id, run.setup.backend, run.settings.preview_chars, run.emit, names, excerpts)
+    toolbox = run.setup.toolbox
+    return Spiller(
+        shelf=run.shelf,
+        thread_id=run.thread_id,
+        has_terminal=toolbox.is_ours("terminal"),
+        preview_chars=run.settings.preview_chars,
+        emit=run.emit,
+        tool_names=toolbox.names,
+        excerpts=partial(_excerpts, run, thread),
+        is_checkpointed=run.is_checkpointed,
+    )
 
 
 def _excerpts(run: Run, thread: ThreadState, result: ToolMessage, start: int, stop: int) -> str:
@@ -82,6 +90,7 @@ def call_scope(run: Run, thread: ThreadState, round_size: int, ask_user: Callabl
         ask_user=ask_user,
         reviewed_tools=run.setup.reviewed_tools or (),
         tool_names=run.setup.toolbox.names,
+        roles=run.setup.roles,
     )
 
 
@@ -138,6 +147,8 @@ def _threshold(run: Run, thread: ThreadState, action: Action) -> Budget:
         budget = whole_round.within(Budget(chosen, whole_round.tokens))
     elif action.kind == "read":  # A file that was asked for is about to be used.
         budget = whole_round
+    if run.setup.toolbox.is_ours(action.call["name"]):
+        budget = budget.within(Budget(run.settings.max_output_chars, budget.tokens))
     return budget.within(Budget(run.setup.max_result_chars, budget.tokens))
 
 

@@ -10,10 +10,11 @@ from turngraph.compression.redaction import Redactor
 from turngraph.compression.text import call_line
 from turngraph.errors import StorageError
 from turngraph.recall.entries import CALL_CHARS, Entry, length_of, span_of
+from turngraph.recall.terms import Term, terms_for
+from turngraph.recall.word_forms import WordForms
 from turngraph.state.caches import ThreadCache, forget_thread
-from turngraph.state.messages import as_json
 from turngraph.storage.results import PIECE_CHARS
-from turngraph.storage.search import TextIndex, searchable, terms_of
+from turngraph.storage.search import TextIndex, searchable
 from turngraph.storage.shelf import Shelf
 
 if TYPE_CHECKING:
@@ -32,10 +33,16 @@ _PHRASE_CHARS = 200
 
 class Match(NamedTuple):
     score: float
-    ref: str
+    key: str
     offset: int
     words: int
     """How many of the query's different words the passage holds."""
+
+
+class Matches(NamedTuple):
+    ranked: list[Match]
+    """Best first."""
+    terms: list[Term]
 
 
 class Index:
@@ -45,8 +52,9 @@ class Index:
         self._lock = threading.Lock()
         self._text = TextIndex()
         self._searched = set(own_threads)
+        self._forms = WordForms()
         self._passages: list[tuple[str, int]] = []
-        self._refs: set[str] = set()
+        self._keys: set[str] = set()
         self._waiting: dict[int, str] = {}
         self._embedded: list[int] = []
         self._matrix: Matrix | None = None
@@ -60,46 +68,49 @@ class Index:
 
     def search(
         self, entries: Mapping[str, Entry], shelf: Shelf, query: str, vectors: "Vectors | None", redact: Redactor
-    ) -> list[Match]:
-        """Best first. Only `entries` can match: the index may also hold messages of a fork that was abandoned."""
+    ) -> Matches:
+        """Only `entries` can match: the index may also hold messages of a fork that was abandoned."""
         with self._lock:
             self._searched = self.thread_ids
-            new = [entry for ref, entry in entries.items() if ref not in self._refs]
+            new = [entry for key, entry in entries.items() if key not in self._keys]
             self._text.add(row for entry in new for row in self._rows(entry, shelf, redact if vectors else None))
-            self._refs.update(entry.ref for entry in new)
-            scores, words = self._by_words(entries, query)
+            self._keys.update(entry.key for entry in new)
+            scores, words, terms = self._by_words(entries, query)
             for row, score in self._by_meaning(entries, query, vectors, redact).items() if vectors else ():
                 scores[row] = scores.get(row, 0) + MEANING_WEIGHT * score
             ranked = sorted(scores.items(), key=lambda pair: (-pair[1], pair[0]))
-            return [Match(score, *self._passages[row], words[row]) for row, score in ranked]
+            return Matches([Match(score, *self._passages[row], words[row]) for row, score in ranked], terms)
 
     def _rows(self, entry: Entry, shelf: Shelf, redact: Redactor | None) -> Iterator[tuple[int, list[str]]]:
-        call = f"{entry.call['name']} {as_json(entry.call['args'])[:CALL_CHARS]}\n" if entry.call else ""
         for base in range(0, max(length_of(entry.message), 1), PIECE_CHARS):
             try:
                 piece = span_of(entry.message, shelf, base, base + PIECE_CHARS + OVERLAP_CHARS)
             except StorageError:  # The other results are still worth searching.
                 return
             for start in range(0, min(max(len(piece), 1), PIECE_CHARS), PASSAGE_CHARS):
-                row, text = len(self._passages), piece[start : start + PASSAGE_CHARS + OVERLAP_CHARS]
-                text = text if base + start else call + text
-                self._passages.append((entry.ref, base + start))
+                row = len(self._passages)
+                text = piece[start : start + PASSAGE_CHARS + OVERLAP_CHARS]
+                if entry.call and not base + start:
+                    text = f"{entry.call_text}\n{text}"
+                self._passages.append((entry.key, base + start))
+                self._forms.add(text)
                 if redact and base + start < EMBEDDED_PASSAGES * PASSAGE_CHARS and text.strip():
                     self._waiting[row] = _redacted_passage(entry, piece, start, redact)
                 yield row, [text]
 
-    def _by_words(self, entries: Mapping[str, Entry], query: str) -> tuple[dict[int, float], Counter[int]]:
-        terms = Counter(terms_of(query))
-        whole = {searchable(query[:_PHRASE_CHARS]).replace("\0", " "): 1} if terms.total() > 1 else {}
-        scores: dict[int, float] = {}
+    def _by_words(self, entries: Mapping[str, Entry], query: str) -> tuple[dict[int, float], Counter[int], list[Term]]:
+        def rows_with(phrase: str) -> dict[int, float]:
+            return {row: score for row, score in self._text.search([phrase], -1) if self._passages[row][0] in entries}
+
+        terms = terms_for(query, rows_with, self._forms)
+        scores = rows_with(searchable(query[:_PHRASE_CHARS]).replace("\0", " ")) if len(terms) > 1 else {}
         words: Counter[int] = Counter()
-        for phrase, repeats in {**whole, **terms}.items():
-            for row, score in self._text.search([phrase], -1):
-                if self._passages[row][0] in entries:
-                    scores[row] = scores.get(row, 0) + score * repeats
-                    words[row] += phrase in terms
+        for term in terms:
+            for row, score in term.scores.items():
+                scores[row] = scores.get(row, 0) + score
+                words[row] += term.words
         best = max(scores.values(), default=1) or 1
-        return {row: score / best for row, score in scores.items()}, words
+        return {row: score / best for row, score in scores.items()}, words, terms
 
     def _by_meaning(
         self, entries: Mapping[str, Entry], query: str, vectors: "Vectors", redact: Redactor
@@ -108,7 +119,8 @@ class Index:
         try:
             if self._waiting:
                 self._matrix = vectors.appended(self._matrix, list(self._waiting.values()))
-                self._embedded, self._waiting = [*self._embedded, *self._waiting], {}
+                self._embedded += self._waiting
+                self._waiting = {}
             among = [at for at, row in enumerate(self._embedded) if self._passages[row][0] in entries]
             nearest = (
                 vectors.nearest(query, self._matrix, among, _NEAREST) if among and self._matrix is not None else []
@@ -118,7 +130,8 @@ class Index:
             return {}
         if not nearest:
             return {}
-        high, low = nearest[0][1], nearest[-1][1] if len(nearest) > 1 else 0
+        high = nearest[0][1]
+        low = nearest[-1][1] if len(nearest) > 1 else 0
         return {self._embedded[at]: (near - low) / (high - low) for at, near in nearest if near > low}
 
 

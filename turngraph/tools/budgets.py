@@ -20,6 +20,9 @@ class Budget(NamedTuple):
     def share(self, ways: int) -> "Budget":
         return Budget(self.chars // ways, self.tokens // ways)
 
+    def less(self, text: str) -> "Budget":
+        return Budget(self.chars - len(text), self.tokens - count_text(text))
+
     def within(self, other: "Budget") -> "Budget":
         return Budget(min(self.chars, other.chars), min(self.tokens, other.tokens))
 
