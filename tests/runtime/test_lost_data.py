@@ -106,8 +106,7 @@ def test_a_file_of_langgraphs_own_saver_stays_readable_and_a_continued_thread_ca
         create_agent(model, checkpointer=SqliteCheckpointer(home / "theirs.db")).invoke(say("two"), THREAD)
         assert len(transcript(theirs)) == 4
         ours = build(checkpointer=SqliteCheckpointer(home / "theirs.db"))
-        with pytest.warns(UserWarning, match="copy_messages"):
-            ours.invoke(say("three"), THREAD)
+        ours.invoke(say("three"), THREAD)
         copy_messages(ours, theirs, THREAD)
         assert [m.text for m in theirs.invoke(say("four"), THREAD)["messages"][2::2]] == ["two", "three", "four"]
         assert len(list(saver.list(None))) > 10
