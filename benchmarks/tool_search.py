@@ -22,7 +22,7 @@ from langchain_core.tools import StructuredTool
 from turngraph import ScriptedModel, Settings, SqliteCheckpointer, context_report, create_context_agent
 from turngraph.models.tokens import count_text, counter_name
 from turngraph.storage.vectors import Vectors
-from turngraph.tools.tool_search import ToolSearch
+from turngraph.tools.catalog import ToolSearch
 
 THREAD = {"configurable": {"thread_id": "t"}}
 SETTINGS = Settings(context_window=128_000)

@@ -24,14 +24,16 @@ def with_cache_marks(
     for index in reversed(range(len(marked))):
         message = marked[index]
         is_system = isinstance(message, SystemMessage)
-        if not (index == 0 and marks > 0 if is_system else left):
+        may_be_marked = (index == 0 and marks > 0) if is_system else left > 0
+        if not may_be_marked:
             continue
         blocks = blocks_of(message.content)
         places = [place for place, block in enumerate(blocks) if _can_carry(block)]
         if places:
             blocks[places[-1]] = {**blocks[places[-1]], "cache_control": dict(mark)}
             marked[index] = message.model_copy(update={"content": blocks})
-            left -= not is_system
+            if not is_system:
+                left -= 1
     return marked
 
 
@@ -50,7 +52,8 @@ def _unmarked(message: AnyMessage) -> AnyMessage:
 
 def split_marks(messages: Sequence[AnyMessage]) -> tuple[list[AnyMessage], list[tuple[int, int, Any]]]:
     """The messages without their marks, which move at every step, and each mark with its message and block."""
-    plain, marks = list(messages), []
+    plain = list(messages)
+    marks = []
     for index, message in enumerate(messages):
         if isinstance(message.content, str):
             continue

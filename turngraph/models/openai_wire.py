@@ -105,9 +105,11 @@ def _block(block: str | Json) -> Json:
 def reply_from(response: Json) -> AIMessage:
     choice = response["choices"][0]
     message = choice["message"]
-    calls, malformed = [], []
+    calls = []
+    malformed = []
     for call in message.get("tool_calls") or []:
-        name, raw = call["function"].get("name") or "", call["function"].get("arguments")
+        name = call["function"].get("name") or ""
+        raw = call["function"].get("arguments")
         if (arguments := parse_arguments(raw)) is None:
             malformed.append(invalid_tool_call(name=name, args=str(raw), id=call.get("id")))
         else:
@@ -135,7 +137,8 @@ def _kept_fields(message: Json) -> Json:
 def usage_from(usage: Json | None) -> UsageMetadata | None:
     if not usage:
         return None
-    prompt, output = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
+    prompt = usage.get("prompt_tokens") or 0
+    output = usage.get("completion_tokens") or 0
     details = usage.get("prompt_tokens_details") or {}
     cached = (
         details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cache_read_input_tokens")
@@ -175,11 +178,13 @@ class StreamReader:
 
     def _call_chunk(self, call: Json) -> Any:
         """Some servers give every call index 0, or none: a new id then starts a new call."""
-        function, call_id = call.get("function") or {}, call.get("id")
+        function = call.get("function") or {}
+        call_id = call.get("id")
         place = self._places.get(call.get("index"))
         is_new = place is None or bool(call_id and call_id != self._ids[place] and function.get("name"))
         if place is None or is_new:
-            place = self._places[call.get("index")] = len(self._ids)
+            place = len(self._ids)
+            self._places[call.get("index")] = place
             self._ids.append(call_id)
             self._arguments.append("")
         arguments = function.get("arguments") or ""

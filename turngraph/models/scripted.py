@@ -51,7 +51,8 @@ class ScriptedModel(BaseChatModel):
         with _LOCK:
             hits = next((index for index, key in enumerate(keys) if not self._prefixes.get(key)), len(keys))
             self._prefixes.update(dict.fromkeys(keys[hits:], True))
-        prompt, output = sum(sizes), count_message(reply)
+        prompt = sum(sizes)
+        output = count_message(reply)
         usage = {"input_tokens": prompt, "output_tokens": output, "total_tokens": prompt + output}
         details = {"input_token_details": {"cache_read": sum(sizes[:hits])}}
         return reply.model_copy(update={"id": None, "usage_metadata": usage | details})

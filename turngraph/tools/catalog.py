@@ -1,30 +1,67 @@
-"""Deferred tools: a catalog in place of their schemas, and the three tools that reach it."""
+"""Deferred tools: a catalog in place of their schemas, searched by BM25, and by meaning with an embedding model."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from langchain_core.tools import BaseTool, ToolException
-from langchain_core.utils.function_calling import convert_to_openai_tool
+from langchain_core.tools import BaseTool
 
 from turngraph.compression.text import one_line
 from turngraph.models.tokens import count_text
-from turngraph.state.messages import as_json
+from turngraph.storage.search import TextIndex, searchable, terms_of
 from turngraph.tools.schemas import Schema
-from turngraph.tools.scope import builtin, current_call, with_fixed_schema
-from turngraph.tools.text import TEXT
-from turngraph.tools.tool_search import ToolSearch
 
 if TYPE_CHECKING:
     from turngraph.storage.vectors import Vectors
 
-MAX_DESCRIPTION_CHARS = 1024
-"""Azure and OpenAI have refused a tool with a longer description."""
-MAX_HITS = 25
+NAME_WEIGHT = 3.0
+DESCRIPTION_WEIGHT = 1.0
+PARAMETERS_WEIGHT = 1.0
+PHRASE_WEIGHT = 0.3
+"""Extra credit for two words that stand together in the tool as they do in the query."""
+LEXICAL_WEIGHT = 0.2
+"""BM25's part in a hybrid score, the best match counting as 1. The rest is cosine similarity."""
+_CANDIDATES = 200
 _LISTED_CHARS = 60
 INSTRUCTIONS = "server_instructions"
 """The key in a tool's `metadata` for what its MCP server says about using its tools."""
-_FOUND_CHARS = 300
+
+
+class ToolSearch:
+    """The bodies of schemas are left out of the index: they add noise and no recall."""
+
+    def __init__(self, functions: Sequence[dict[str, Any]], vectors: "Vectors | None" = None) -> None:
+        self._names = [function["name"] for function in functions]
+        self._rows = {name.lower(): row for row, name in enumerate(self._names)}
+        fields = [
+            (f["name"], f.get("description") or "", " ".join((f.get("parameters") or {}).get("properties") or ()))
+            for f in functions
+        ]
+        self._index = TextIndex((NAME_WEIGHT, DESCRIPTION_WEIGHT, PARAMETERS_WEIGHT))
+        self._index.add(enumerate(fields))
+        self._vectors = vectors
+        self._texts = [f"{searchable(name)}: {about}" for name, about, _ in fields] if vectors else []
+
+    def find(self, query: str, limit: int) -> list[str]:
+        terms = terms_of(query)
+        scores = dict(self._index.search(terms, _CANDIDATES))
+        for row, score in self._index.search([" ".join(pair) for pair in pairwise(terms)], _CANDIDATES):
+            scores[row] = scores.get(row, 0) + PHRASE_WEIGHT * score
+        if self._vectors and (count := len(self._texts)):
+            best = max(scores.values(), default=1.0)
+            scores = {
+                row: LEXICAL_WEIGHT * scores.get(row, 0) / best + (1 - LEXICAL_WEIGHT) * similarity
+                for row, similarity in self._vectors.nearest(
+                    query, self._vectors.rows(self._texts), range(count), count
+                )
+            }
+        asked = query.strip(" `'\"")
+        exact = self._names.index(asked) if asked in self._names else self._rows.get(asked.lower())
+        if exact is not None:
+            scores[exact] = math.inf
+        return [self._names[row] for row in sorted(scores, key=lambda row: -scores[row])[:limit]]
 
 
 class Catalog:
@@ -54,45 +91,6 @@ class Catalog:
     def about(self, name: str, chars: int) -> str:
         return one_line(self.functions[name].get("description") or "", chars)
 
-    def bridges(self, budget: int, takes_objects: bool) -> list[BaseTool]:
-        """The three tools as the model is offered them, with a listing of the catalog within `budget` tokens."""
-        schemas = [convert_to_openai_tool(tool) for tool in BRIDGES]
-        search = schemas[0]["function"]
-        if not takes_objects:
-            as_text = {"type": "string", "description": TEXT["arguments_as_text"]}
-            schemas[-1]["function"]["parameters"]["properties"]["arguments"] = as_text
-        if listing := self.listing(budget):
-            text = TEXT["listing"].format(listing=listing)
-            if len(search["description"]) + len(text) < MAX_DESCRIPTION_CHARS:
-                search["description"] += f" {text}"
-            else:  # no provider is known to limit the description of a parameter
-                search["parameters"]["properties"]["query"]["description"] = text
-        return list(map(with_fixed_schema, BRIDGES, schemas))
-
     def suggestion(self, name: str) -> str:
         near = self.search.find(name, 3) if self.tools else []
         return f"Closest: {', '.join(near)}." if near else "Look for one with tool_search."
-
-
-@builtin()
-def tool_search(query: str, limit: int = 5) -> str:
-    catalog = current_call().catalog
-    found = catalog.search.find(query, min(max(limit, 1), MAX_HITS))
-    return "\n".join(f"{name}: {catalog.about(name, _FOUND_CHARS)}" for name in found) or TEXT["no_match"]
-
-
-@builtin()
-def tool_describe(name: str) -> str:
-    catalog = current_call().catalog
-    if name not in catalog.functions:
-        raise ToolException(f"there is no deferred tool named {name[:100]!r}. {catalog.suggestion(name)}")
-    return as_json(catalog.functions[name])
-
-
-@builtin()
-def tool_call(name: str, arguments: dict[str, Any]) -> str:
-    """Reached only by a call that `direct_call` could not turn into a direct one."""
-    raise ToolException("name must be a tool found with tool_search, and arguments a JSON object")
-
-
-BRIDGES = (tool_search, tool_describe, tool_call)

@@ -61,7 +61,8 @@ def read_servers(path: Path, cwd: Path) -> tuple[dict[str, Any], Source]:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    text, kind = read_text(path), "TOML" if path.suffix.lower() == ".toml" else "JSON"
+    text = read_text(path)
+    kind = "TOML" if path.suffix.lower() == ".toml" else "JSON"
     try:
         config = (
             tomllib.loads(text) if kind == "TOML" else json.loads(_plain_json(text), object_pairs_hook=_merged_tables)
