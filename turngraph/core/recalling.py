@@ -15,7 +15,7 @@ from turngraph.prompt.builder import today
 from turngraph.recall.entries import Entry, own_entries
 from turngraph.recall.passages import Searcher
 from turngraph.recall.staleness import FileChanges
-from turngraph.state.messages import fingerprint, opens_turn, text_of
+from turngraph.state.messages import fingerprint, opens_turn, spill_of, text_of
 from turngraph.state.records import Replacement
 from turngraph.storage.search import terms_of
 
@@ -67,6 +67,8 @@ def _with_passages(run: Run, thread: ThreadState) -> ThreadState:
     toolbox = run.setup.toolbox
     entries = own_entries(thread.transcript, thread.record, (*toolbox.names, *toolbox.searches))
     hidden = [entry for entry in entries if not entry.is_in_view]
+    if run.setup.has_masking_hooks:  # The hooks have seen only the preview of a spilled result.
+        hidden = [entry for entry in hidden if not spill_of(entry.message)]
     query = text_of(message)
     changes = FileChanges(thread.transcript, run.setup.roles)
     searcher = searcher_for(run, "thread", run.thread_id)

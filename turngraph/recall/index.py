@@ -12,7 +12,7 @@ from turngraph.errors import StorageError
 from turngraph.recall.entries import CALL_CHARS, Entry, length_of, span_of
 from turngraph.recall.terms import Term, terms_for
 from turngraph.recall.word_forms import WordForms
-from turngraph.state.caches import ThreadCache, forget_thread
+from turngraph.state.caches import ThreadCache
 from turngraph.storage.results import PIECE_CHARS
 from turngraph.storage.search import TextIndex, searchable
 from turngraph.storage.shelf import Shelf
@@ -153,6 +153,3 @@ class RecallIndexes:
         index = self._indexes.get((kind, name)) or Index([name] if kind == "thread" else [])
         self._indexes.put((kind, name), index)
         return index
-
-    def forget(self, thread_id: str) -> None:
-        forget_thread(thread_id)

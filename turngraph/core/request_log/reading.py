@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.messages import AnyMessage, HumanMessage
+from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
 
 from turngraph.core.request_log.format import LOG_VERSION, Fields, rebuilt, says_the_same, unpacked
 from turngraph.errors import StorageError
@@ -13,6 +13,9 @@ from turngraph.state.records import LoggedRequest
 
 _LOST = "[This message was later edited or removed, and no checkpoint holds it as it was sent.]"
 _HAS_LOST = "Some messages were later edited or removed, and no checkpoint holds them as they were sent."
+_ELSEWHERE = {"id": None}
+"""What stands in the log for a system message that is kept on a shelf which the reader cannot reach."""
+_PROMPT_ELSEWHERE = "The system prompt is kept in the server's checkpointer, and cannot be read from here."
 _FAILED = "This request failed, and has no reply."
 _HAS_EPHEMERAL = "A placeholder stands for the ephemeral prompt, which is never stored."
 
@@ -54,12 +57,26 @@ def requests_in(
         hashes = hashes[: entry["kept"]] + entry["added"]
         call = details if "model" in details else call
         if step in (None, entry["step"]):
-            messages, is_exact = pool.messages([entry["system"], *hashes] if entry["system"] else hashes, details["at"])
-            for index, place, mark in details.get("marks", ()):
-                messages[index] = _marked(messages[index], place, mark)
-            notes = {_FAILED: "failed" in entry, _HAS_LOST: not is_exact, _HAS_EPHEMERAL: "ephemeral" in details}
-            note = " ".join(text for text, applies in notes.items() if applies)
-            yield Request(entry["step"], call["model"], messages, call["tools"], call["options"], is_exact, note)
+            yield _request(entry, details, call, pool, hashes)
+
+
+def _request(entry: LoggedRequest, details: Fields, call: Fields, pool: "_Pool", hashes: list[str]) -> Request:
+    is_elsewhere = pool.descriptions.get(entry["system"]) == _ELSEWHERE
+    keys = [entry["system"], *hashes] if entry["system"] and not is_elsewhere else hashes
+    messages, is_whole = pool.messages(keys, details["at"])
+    if is_elsewhere:
+        messages.insert(0, SystemMessage(f"[{_PROMPT_ELSEWHERE}]"))
+    for index, place, mark in details.get("marks", ()):
+        messages[index] = _marked(messages[index], place, mark)
+    notes = {
+        _FAILED: "failed" in entry,
+        _HAS_LOST: not is_whole,
+        _PROMPT_ELSEWHERE: is_elsewhere,
+        _HAS_EPHEMERAL: "ephemeral" in details,
+    }
+    note = " ".join(text for text, applies in notes.items() if applies)
+    is_exact = is_whole and not is_elsewhere
+    return Request(entry["step"], call["model"], messages, call["tools"], call["options"], is_exact, note)
 
 
 def _marked(message: AnyMessage, place: int, mark: Any) -> AnyMessage:
@@ -75,7 +92,8 @@ class _Pool:
         self, transcript: Sequence[AnyMessage], messages_at: Callable[[Mapping[str, str]], Sequence[AnyMessage]]
     ) -> None:
         self.descriptions: dict[str, Fields] = {}
-        self._current, self._messages_at = {message.id: message for message in transcript}, messages_at
+        self._current = {message.id: message for message in transcript}
+        self._messages_at = messages_at
         self._made: dict[str, AnyMessage] = {}
         self._lost: set[str] = set()
 
