@@ -45,10 +45,6 @@ def detect_encoding(data: bytes) -> Encoding:
     return Encoding(name, is_guess=not name.startswith("utf") or best.chaos >= _MAX_CHAOS)
 
 
-def encoding_of(data: bytes) -> str:
-    return detect_encoding(data).name.replace("_", "-")
-
-
 def decode(data: bytes, source: object, warn: Warn | None = None) -> str:
     """Text with Unix line ends and no byte order mark. A guess at its encoding is an error unless `warn` reports it."""
     encoding = detect_encoding(data)

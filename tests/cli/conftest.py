@@ -1,3 +1,4 @@
+import io
 import os
 import sys
 from typing import NamedTuple
@@ -32,6 +33,7 @@ def command(variables, project, tmp_path, monkeypatch, capfd):
         before = os.dup(0)
         with path.open("rb") as file, pytest.raises(SystemExit) as exited:
             os.dup2(file.fileno() if isinstance(stdin, bytes) else stdin, 0)
+            monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.FileIO(0, closefd=False)))
             try:
                 main()
             finally:

@@ -197,9 +197,14 @@ def test_report_reads_an_embedded_agents_thread_and_overwrites_no_other_file(tur
     assert (project / "t.html").read_text() == "mine"
 
 
-def test_the_demo_spills_compacts_and_recalls_with_no_key(turngraph, provider, home):
-    done = turngraph("demo", OPENAI_BASE_URL="")
-    assert all(text in done.stdout for text in ("scripted model", "spill:", "compacted (", "Heaps are arrays"))
+def test_the_demo_needs_no_key_and_leaves_a_thread_and_a_page(turngraph, provider, home, project):
+    shown = turngraph("demo", OPENAI_BASE_URL="").stdout
+    assert all(text in shown for text in ("model-written", "spill:", "compacted (", "S-1041 appears twice"))
+    ours, unmanaged = (float(cost) for cost in shown.partition("gpt-5's prices")[2].replace("$", "").split()[:2])
+    assert 0 < ours < unmanaged
+    assert f"${ours:.4f}" in (project / "turngraph-demo/demo.html").read_text()
+    arguments = shown.partition(" show demo ")[2].splitlines()[0].split()
+    assert "Compaction before it" in turngraph("show", "demo", *arguments).stdout
     assert not provider.everything
     assert not list(home.iterdir())
 

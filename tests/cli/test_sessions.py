@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.hosts import both_hosts
 from tests.support.provider import call, calls
-from tests.support.talk import ROOT, THREAD, say
+from tests.support.talk import ROOT, THREAD, prose, say
 
 
 def test_continue_takes_the_last_thread_of_this_folder(command, provider, project, tmp_path):
@@ -94,3 +94,21 @@ def test_a_library_agent_is_told_of_the_manual_only_if_it_can_read_it(build, pro
     build(builtin_tools=["read_file"], backend_command="env", checkpointer=None).invoke(say("hi"))
     build(checkpointer=None).invoke(say("hi"))
     assert not any("its manual" in request.system for request in provider.requests[2:])
+
+
+@pytest.mark.parametrize("pinning", [["/pin {}"], ["{}", "/pin"]])
+def test_a_pinned_message_stays_whole_through_a_compaction(command, provider, pinning):
+    text = prose(600).replace("\n", " ").strip()
+    lines = ["Hello.", "Again.", *(line.format(text) for line in pinning), *(f"{n} {text[:900]}" for n in range(14))]
+    provider.default = "Other words entirely. " * 200
+    done = command("chat", stdin="\n".join([*lines, "/compress", "Go on."]).encode())
+    assert "compacted (" in done.err
+    assert len(provider.requests[-1].messages) < 20
+    assert text in str(provider.requests[-1].messages)
+
+
+def test_a_question_on_the_side_is_answered_and_leaves_the_thread_as_it_was(command, provider):
+    provider.will("One.", "A title.", "Two.")
+    done = command("chat", stdin=b"first\n/btw Give this a title.\n/bin is a folder, is it?\n")
+    assert (done.out, provider.requests[1].last) == ("One.\nA title.\nTwo.\n", "Give this a title.")
+    assert "title" not in str(provider.requests[2].messages)

@@ -16,12 +16,12 @@ def test_memory_is_written_at_once_and_read_by_the_next_thread(build, provider, 
         call("memory", action="add", target="user", content="Name: Ann"),
         call("memory", action="add", content="x" * 5000),
     )
-    build(builtin_tools=["memory"]).invoke(say("go"), THREAD)
+    build(builtin_tools=["memory"], single_user=True).invoke(say("go"), THREAD)
     assert sorted((home / "MEMORY.md").read_text().splitlines()) == [*(f"- fact {n}" for n in (0, 3, 4, 5)), "- fixed"]
     assert "matches 4" in provider.requests[-1].results[-3]
     assert "over the cap" in provider.requests[-1].last
     assert "Name: Ann" not in provider.requests[-1].system
-    assert "Name: Ann" in first_request(builtin_tools=["memory"]).system
+    assert "Name: Ann" in first_request(builtin_tools=["memory"], single_user=True).system
     assert "Name: Ann" not in first_request().system
 
 
@@ -29,7 +29,7 @@ def test_memory_is_written_at_once_and_read_by_the_next_thread(build, provider, 
 def test_a_file_that_cannot_be_read_is_never_overwritten(build, provider, home):
     (home / "MEMORY.md").write_bytes(b"caf\xe9")
     provider.will(call("memory", action="add", content="new"))
-    build(builtin_tools=["memory"]).invoke(say("go"), THREAD)
+    build(builtin_tools=["memory"], single_user=True).invoke(say("go"), THREAD)
     assert "not UTF-8" in provider.requests[-1].last
     assert (home / "MEMORY.md").read_bytes() == b"caf\xe9"
 

@@ -28,6 +28,7 @@ def test_blocks_come_in_order_of_how_rarely_they_change(build, model, home, proj
         [named("kanban_show"), named("session_search"), named("computer_use")],
         model=model.model_copy(update={"model": "gemini-gpt"}),
         builtin_tools=["memory", "skills"],
+        single_user=True,
         cwd=project,
         platform="WhatsApp",
         system_prompt="Mine.",
@@ -67,7 +68,10 @@ def test_guidance_appears_only_with_its_tool_and_the_table_can_be_extended(first
     assert not any(text in system for text in ("Never shown.", "memory", "skill", "desktop", "task board"))
     monkeypatch.setattr(platform, "system", lambda: "Darwin")
     assert "macOS desktop, where shortcuts use Command" in first_request(tools=[named("computer_use")]).system
-    assert "Save nothing else there" in first_request(builtin_tools=["memory"], memory_enabled=False).system
+    assert (
+        "Save nothing else there"
+        in first_request(builtin_tools=["memory"], single_user=True, memory_enabled=False).system
+    )
 
 
 @pytest.mark.parametrize(
@@ -122,7 +126,7 @@ def test_the_prompt_keeps_its_bytes_until_a_compaction(build, provider, project,
         def now(cls, tz=None):
             return datetime(2099, 1, 1)
 
-    options = {"cwd": project, "builtin_tools": ["memory"]}
+    options = {"cwd": project, "builtin_tools": ["memory"], "single_user": True}
     provider.will(call("memory", action="add", content="Likes tea."))
     build(**options).invoke({"messages": [*history(20), ("user", "hi")]}, THREAD)
     (project / "AGENTS.md").write_text("Use tabs.")

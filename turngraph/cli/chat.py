@@ -17,12 +17,18 @@ from turngraph.cli.session import Ask, Session, new_thread_id, open_session
 from turngraph.core.effects import run_async
 from turngraph.errors import InputError, TurngraphError
 from turngraph.models.openai_chat import OpenAIChat
+from turngraph.printable import printable
 from turngraph.report.data import context_report
+from turngraph.threads.aside import aask_aside
 from turngraph.threads.compress import acompress
 from turngraph.threads.manage import end_session, steer
 
 _COMMANDS = ("/context", "/compress", "/new", "/exit")
-HELP = "/context  /compress [topic]  /model [name]  /new  /exit. Type during a turn to steer it; Ctrl-C stops it."
+_COMMANDS_LIKE_PATHS = ("/model", "/pin", "/btw")
+HELP = (
+    "/context  /compress [topic]  /pin [message]  /btw question  /model [name]  /new  /exit. "
+    "Type during a turn to steer it; Ctrl-C stops it."
+)
 
 
 def run_chat(**options: Any) -> None:
@@ -40,8 +46,10 @@ def run_chat(**options: Any) -> None:
 
 class Chat:
     def __init__(self, session: Session) -> None:
-        self.session, self.display = session, session.display
+        self.session = session
+        self.display = session.display
         self.running: asyncio.Task[None] | None = None
+        self._asides: set[asyncio.Task[None]] = set()
 
     async def at_keyboard(self) -> None:
         """The prompt stays open during a turn, so that the user can steer it."""
@@ -55,7 +63,7 @@ class Chat:
                 if line is None or line in ("/exit", "/quit"):
                     return await self._stop()
                 if self.running and not self.running.done():
-                    self._interject(line)
+                    self._interject(line, keyboard.ask)
                 elif line:
                     self.running = asyncio.create_task(self._reporting_errors(line, keyboard.ask))
 
@@ -76,8 +84,11 @@ class Chat:
             else:
                 running.result()
 
-    def _interject(self, line: str) -> None:
-        if _command_in(line):
+    def _interject(self, line: str, ask: Ask) -> None:
+        if _command_in(line) == "/btw":
+            self._asides.add(aside := asyncio.create_task(self._reporting_errors(line, ask)))
+            aside.add_done_callback(self._asides.discard)
+        elif _command_in(line):
             self.display.note("Commands wait for the end of the turn; Ctrl-C stops it.")
         elif line:
             steer(self.session.agent, self.session.config, line)
@@ -95,12 +106,21 @@ class Chat:
             self.display.note(f"turngraph: {error}", "red")
 
     async def _handle(self, line: str, ask: Ask) -> None:
-        session, command = self.session, _command_in(line)
-        if command is None:
-            await session.turn(line, ask)
+        session = self.session
+        command = _command_in(line)
+        rest = line.removeprefix(command or "").strip()
+        if command is None or (command == "/pin" and rest):
+            await session.turn(rest, ask, is_pinned=command == "/pin")
             self.display.note(self.display.status)
+        elif command == "/pin":
+            await session.pin_last_message()
+        elif command == "/btw":
+            with session.explaining_errors():
+                reply = await aask_aside(session.agent, session.config, rest)
+            self.display.writer.pause()
+            click.echo(printable(reply.text), file=sys.stdout)
         elif command == "/compress":
-            event = await acompress(session.agent, session.config, line.removeprefix(command))
+            event = await acompress(session.agent, session.config, rest)
             self.display.note(compaction_line(event), "magenta")
             self.display.status = f"context {event['tokens_after']:,}"
         elif command == "/context":
@@ -111,7 +131,8 @@ class Chat:
             self._model(line.split()[1:])
         elif command == "/new":
             await run_async(end_session(session.agent, session.config))
-            session.thread_id, self.display.status = new_thread_id(), ""
+            session.thread_id = new_thread_id()
+            self.display.status = ""
             self.display.note(f"Thread {session.thread_id}.")
         else:
             self.display.note(HELP)
@@ -121,7 +142,8 @@ class Chat:
             raise InputError("/model takes a model's name, and its window in tokens if you want to set that too")
         if words:
             self.session.change_model(words[0], words[1] if len(words) == 2 else None)
-        settings, model = self.session.settings, self.session.agent.setup.model
+        settings = self.session.settings
+        model = self.session.agent.setup.model
         endpoint = f" at {model.endpoint}" if isinstance(model, OpenAIChat) else ""
         window = f", with the window set to {settings.context_window:,}" if settings.context_window else ""
         advice = "" if words else " /model NAME [WINDOW] changes it."
@@ -132,6 +154,6 @@ def _command_in(line: str) -> str | None:
     """A message may well start with a path, such as /etc/hosts or /tmp, so only what is near a command counts."""
     word = line.partition(" ")[0]
     is_short = len(line.split()) <= 2  # "/models holds what?" is a question, and "/modle gpt-5" is a slip.
-    commands = (*_COMMANDS, "/model") if is_short or word == "/model" else _COMMANDS
+    commands = (*_COMMANDS, *_COMMANDS_LIKE_PATHS) if is_short or word in _COMMANDS_LIKE_PATHS else _COMMANDS
     is_near = word.startswith("/") and (word == line or difflib.get_close_matches(word, commands, cutoff=0.75))
     return word if is_near and word[1:].isalpha() else None

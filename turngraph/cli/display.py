@@ -156,7 +156,7 @@ class Display:
             self._step(event)
         elif kind == "compaction":
             self.note(compaction_line(event), "magenta")
-        elif kind == "step_budget":
+        elif kind in ("step_budget", "spend_limit"):
             return  # The turn's last message says so.
         elif reason == "default_window":
             self._held = notice_text(event)
@@ -174,4 +174,4 @@ class Display:
             self._held = ""
         if self.is_demo:
             miss = f" · miss: {event['miss']}" if event["miss"] else ""
-            self.note(f"step {event['step'] + 1}: {self.status}{miss}")
+            self.note(f"step {event['step']}: {self.status}{miss}")

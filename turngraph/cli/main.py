@@ -10,11 +10,12 @@ import click
 
 from turngraph.cli.options import FILE, database_option, setting_options, text_option, together
 from turngraph.cli.outcome import CommandWithJson
-from turngraph.cli.replay import replay
+from turngraph.cli.replay import replay, tune
 from turngraph.errors import TurngraphError
 from turngraph.printable import printable
 
 INTERRUPTED = 130
+_MAX_IDLE_DAYS = 36_500
 
 
 _tools_option = click.option(
@@ -33,6 +34,12 @@ _agent_options = together(
     click.option(
         "--yes", "-y", is_flag=True, help="Approve everything: commands, edits, and reads outside the project."
     ),
+)
+_identity_option = click.option("--identity", help="The user, by the name that a LangGraph server authenticates.")
+_deleting_options = together(
+    database_option,
+    click.option("--store", help="The store's SQLite file or PostgreSQL URL.  [default: the URL of --database]"),
+    click.option("--yes", "-y", is_flag=True, help="Delete without asking."),
 )
 
 
@@ -72,7 +79,7 @@ def run(task: str | None, **options: Any) -> None:
 
 
 @cli.command()
-@click.option("--report", type=FILE, help="Also write the run's report page to this file.")
+@click.option("--report", type=FILE, help="The page to write.  [default: turngraph-demo/demo.html]")
 def demo(report: Path | None) -> None:
     """Watch a scripted model drive the real graph. Needs no key or network."""
     from turngraph.cli.demo import run_demo
@@ -91,13 +98,53 @@ def prompt(**options: Any) -> None:
 
 
 @cli.command()
+@click.option("--user", help="List only the threads of this memory_namespace.")
+@_identity_option
 @click.option("--delete", multiple=True, metavar="THREAD", help="Delete this thread with its stored results.")
-@database_option
-def threads(delete: tuple[str, ...], database: Path | None) -> None:
+@_deleting_options
+def threads(user: str | None, identity: str | None, delete: tuple[str, ...], **options: Any) -> None:
     """List the saved threads, or delete some."""
-    from turngraph.cli.inspect import manage_threads
+    from turngraph.cli.threads import delete_threads, list_threads
 
-    manage_threads(delete, database)
+    if delete:
+        delete_threads(delete, **options)
+    else:
+        list_threads(user, identity, options["database"])
+
+
+@cli.command()
+@click.argument("thread")
+@click.option(
+    "--text", help="The text to erase. With no --text or --message it is asked for, and stays out of history."
+)
+@click.option("--message", "message_ids", multiple=True, metavar="ID", help="A message to remove. May be repeated.")
+@_deleting_options
+def erase(**options: Any) -> None:
+    """Erase a text or whole messages from THREAD, which can then go on."""
+    from turngraph.cli.threads import erase_from_thread
+
+    erase_from_thread(**options)
+
+
+@cli.command("delete-user")
+@click.argument("user", default="")
+@_identity_option
+@_deleting_options
+def delete_user(**options: Any) -> None:
+    """Delete the threads, memory and skills of USER, which is a memory_namespace."""
+    from turngraph.cli.threads import delete_a_user
+
+    delete_a_user(**options)
+
+
+@cli.command("delete-idle")
+@click.argument("days", type=click.IntRange(0, _MAX_IDLE_DAYS))
+@_deleting_options
+def delete_idle(**options: Any) -> None:
+    """Delete every thread that has not been used for DAYS days."""
+    from turngraph.cli import threads
+
+    threads.delete_idle(**options)
 
 
 @cli.command()
@@ -128,6 +175,7 @@ def show(**options: Any) -> None:
 
 
 cli.add_command(replay)
+cli.add_command(tune)
 
 
 def main() -> None:

@@ -40,5 +40,7 @@ def text_option(help_text: str) -> Decorator:
 
 
 database_option = click.option(
-    "--database", type=FILE, help="The file of threads.  [default: threads.db in the home folder]"
+    "--database",
+    callback=lambda _, __, given: Path(given) if given and "://" not in given else given,
+    help="The threads' SQLite file or PostgreSQL URL.  [default: threads.db in the home folder]",
 )

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from turngraph.errors import TurngraphError
+from turngraph.errors import SpendLimitError, TurngraphError
 
 _STEP_TOKENS = ("prompt_tokens", "cached_tokens", "written_tokens", "output_tokens")
 _SUMMARY_USAGE = ("calls", "prompt_tokens", "cached_tokens", "output_tokens")
@@ -53,6 +53,8 @@ class RunOutcome:
         for event in takewhile(lambda event: event["type"] != "step", reversed(self.events)):
             if event["type"] == "step_budget":
                 raise StepBudgetError(f"the step budget ran out; {advice}")
+            if event["type"] == "spend_limit":
+                raise SpendLimitError(event["message"])
             if event.get("reason") in _NO_WHOLE_ANSWER:
                 raise IncompleteAnswerError(f"{event['message']}; {advice}")
         if not (self.answer or "").strip():

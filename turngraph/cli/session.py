@@ -1,35 +1,38 @@
 """One agent on one thread, as `chat` and `run` use it."""
 
+import os
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from langchain.agents.middleware.human_in_the_loop import HITLRequest
+from langchain_core.messages import AnyMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
+from turngraph.cli.database import open_threads
 from turngraph.cli.display import STREAM_MODES, Display, shown_action
-from turngraph.cli.earlier_threads import last_thread_in, make_searchable
 from turngraph.cli.manual import manual_access
 from turngraph.cli.outcome import ModelError
-from turngraph.cli.setup import builtin_tools, open_threads, settings_from
+from turngraph.cli.setup import builtin_tools, settings_from
 from turngraph.cli.text import TEXT
 from turngraph.compression.text import one_line
-from turngraph.errors import SettingsError, TurngraphError
+from turngraph.errors import InputError, SettingsError, TurngraphError
 from turngraph.graph.agent import ContextAgent
 from turngraph.graph.create import create_context_agent
 from turngraph.models.failures import classify
 from turngraph.models.openai_chat import OpenAIChat
 from turngraph.prompt.environment import working_folder
-from turngraph.runtime.checkpointer import SqliteCheckpointer
+from turngraph.runtime import savers
+from turngraph.runtime.channels import NEWEST
 from turngraph.runtime.models import ModelLike, chat_model
+from turngraph.runtime.private import stored_values
 from turngraph.settings import Settings
 from turngraph.state.answers import as_decision
-from turngraph.state.messages import opens_turn, text_of
-from turngraph.tools.history import SESSION_SEARCH
+from turngraph.state.messages import PINNED, opens_turn, text_of
+from turngraph.threads.find import checkpointer_of
 from turngraph.tools.mcp import mcp_tools
 from turngraph.tools.toolbox import DeferredTools
 
@@ -64,27 +67,45 @@ class Session:
         self.agent = self._make_agent(_usable_model(settings), settings)
         self.display.status = ""
 
-    async def continue_last_thread(self, saver: SqliteCheckpointer) -> None:
-        self.thread_id = last_thread_in(working_folder(self.agent.setup.backend, self.settings.cwd) or "", saver)
-        messages = (await self.agent.aget_state(self.config)).values.get("messages", [])
-        request = next((text_of(message) for message in reversed(messages) if opens_turn(message)), "")
-        self.display.note(f"Continuing thread {self.thread_id}, last asked: {one_line(request, _RECAP_CHARS)}")
+    async def continue_last_thread(self) -> None:
+        folder = working_folder(self.agent.setup.backend, self.settings.cwd) or ""
+        self.thread_id = _last_thread_in(folder, checkpointer_of(self.agent))
+        last = await self._last_message()
+        recap = one_line(text_of(last), _RECAP_CHARS) if last else ""
+        self.display.note(f"Continuing thread {self.thread_id}, last asked: {recap}")
 
-    async def turn(self, text: str, ask: Ask) -> None:
-        given: Any = {"messages": [{"role": "user", "content": text}]}
+    async def pin_last_message(self) -> None:
+        if (last := await self._last_message()) is None:
+            raise InputError("there is no message to pin yet; /pin MESSAGE sends a pinned one")
+        pinned = last.model_copy(update={"additional_kwargs": {**last.additional_kwargs, PINNED: True}})
+        await self.agent.aupdate_state(self.config, {"messages": [pinned]})
+        self.display.note(f"Pinned: {one_line(text_of(last), _RECAP_CHARS)}")
+
+    async def _last_message(self) -> AnyMessage | None:
+        messages = (await self.agent.aget_state(self.config)).values.get("messages", [])
+        return next(filter(opens_turn, reversed(messages)), None)
+
+    async def turn(self, text: str, ask: Ask, is_pinned: bool = False) -> None:
+        given: Any = {"messages": [HumanMessage(text, additional_kwargs={PINNED: True} if is_pinned else {})]}
         try:
             while given is not None:
-                async for mode, chunk in self.agent.astream(given, self.config, stream_mode=STREAM_MODES):
-                    self.display.show(mode, chunk)
+                with self.explaining_errors():
+                    async for mode, chunk in self.agent.astream(given, self.config, stream_mode=STREAM_MODES):
+                        self.display.show(mode, chunk)
                 waiting = (await self.agent.aget_state(self.config)).interrupts  # in the order of the calls
                 answers = {interrupt.id: await self._approval(interrupt.value, ask) for interrupt in waiting}
                 given = Command(resume=answers) if answers else None
+        finally:
+            self.display.writer.abandon()
+
+    @contextmanager
+    def explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
         except TurngraphError:
             raise
         except Exception as error:
             raise ModelError(self._explained(error)) from error
-        finally:
-            self.display.writer.abandon()
 
     async def _approval(self, request: HITLRequest, ask: Ask) -> dict[str, Any]:
         decisions = []
@@ -112,6 +133,28 @@ class Session:
         return f"the request to {endpoint} failed ({failure.kind.replace('_', ' ')}): {message}"
 
 
+def _last_thread_in(folder: str, saver: savers.Saver) -> str:
+    """A thread from another folder is never chosen, since its commands and edits would land in the wrong project.
+
+    Nor is that of a named user, which a program's database may also hold.
+    """
+    elsewhere = ""
+    for thread in savers.thread_ids(saver):
+        saved = savers.newest(saver, thread)
+        prompt = saved and stored_values(saver, saved, {"cached_prompt": NEWEST})["cached_prompt"]
+        if not prompt or not prompt.get("folder") or prompt["memory_namespace"]:
+            continue
+        if _real(prompt["folder"]) == _real(folder):
+            return thread
+        elsewhere = elsewhere or f"; the last one ran in {prompt['folder']}, and --thread {thread} continues it here"
+    raise InputError(f"there is no thread to continue in {folder}{elsewhere}")
+
+
+def _real(folder: str) -> str:
+    """A folder on another machine is named by the command that reaches it, which is no path here."""
+    return os.path.realpath(folder) if os.path.isabs(folder) else folder  # noqa: PTH117 - it need not be a path
+
+
 def _usable_model(settings: Settings) -> ModelLike:
     model = chat_model(settings.model or "", settings)
     if isinstance(model, OpenAIChat):
@@ -122,7 +165,7 @@ def _usable_model(settings: Settings) -> ModelLike:
 
 
 def _make_agent(
-    names: list[Any], deferred: DeferredTools, saver: SqliteCheckpointer, model: ModelLike, settings: Settings
+    names: list[Any], deferred: DeferredTools, saver: savers.Saver, model: ModelLike, settings: Settings
 ) -> ContextAgent:
     manual = manual_access(names, settings)
     return create_context_agent(
@@ -142,7 +185,7 @@ async def open_session(
     thread: str | None,
     yes: bool,
     tools: str | None,
-    database: Path | None,
+    database: str | None,
     continues: bool = False,
     renders_markdown: bool = False,
     **options: Any,
@@ -155,12 +198,10 @@ async def open_session(
         settings = settings.changed({"platform_hints": hints})
     model = _usable_model(settings)
     names = builtin_tools(tools, settings)
-    with open_threads(database, settings) as saver:
-        if SESSION_SEARCH in names:
-            make_searchable(saver)
+    with open_threads(database, settings, creates=True) as saver:
         async with mcp_tools(settings, lambda problem: display.note(f"warning: {problem}", "yellow")) as deferred:
             make_agent = partial(_make_agent, names, deferred, saver)
             session = Session(make_agent(model, settings), make_agent, thread or new_thread_id(), display)
             if continues:
-                await session.continue_last_thread(saver)
+                await session.continue_last_thread()
             yield session

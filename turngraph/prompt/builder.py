@@ -41,24 +41,20 @@ def wording_of(identity: str | None, tool_names: ToolNames) -> int:
 def split_prompt(prompt: Prompt) -> tuple[str, str, str]:
     """Our text before the caller's, the caller's, and ours after it."""
     text = prompt["text"]
-    before, after = prompt.get("around_caller", (len(text), 0))
+    before, after = prompt["around_caller"]
     caller = text[before : len(text) - after].removeprefix("\n\n" if before else "")
     return text[:before], caller.removesuffix("\n\n" if after else ""), text[len(text) - after :]
 
 
 def has_caller_text(prompt: Prompt, text: str) -> bool:
-    if "around_caller" in prompt:
-        return split_prompt(prompt)[1] == encodable(text)
-    # The first release did not store where the caller's text lies, only its size.
-    size = next((block["tokens"] for block in prompt["blocks"] if block["name"] == CALLER), 0)
-    return f"\n\n{encodable(text)}\n\n" in prompt["text"] and size == count_text(text) if text else not size
+    return split_prompt(prompt)[1] == encodable(text)
 
 
 def with_caller_text(prompt: Prompt, text: str) -> Prompt:
     """The same prompt around a new text from the caller. Its files and memory stay as they were read."""
     before, _, after = split_prompt(prompt)
     blocks = [block for block in prompt["blocks"] if block["name"] != CALLER]
-    stable = sum(block["tier"] == "stable" for block in blocks)
+    stable = [block["tier"] for block in blocks].count("stable")
     blocks[stable:stable] = [BlockSize(name=CALLER, tier="context", tokens=count_text(text))] if text else []
     return {**prompt, "text": "\n\n".join(filter(None, (before, encodable(text), after))), "blocks": blocks}
 
@@ -107,7 +103,11 @@ class PromptBuilder:
             folder=working_folder(self.backend, self.settings.cwd),
             around_caller=[len(before), len(after)],
         )
-        return {**prompt, "wording": wording} if (wording := wording_of(self.identity, self.tool_names)) else prompt
+        if wording := wording_of(self.identity, self.tool_names):
+            prompt["wording"] = wording
+        if self.is_incomplete:
+            prompt["is_incomplete"] = True
+        return prompt
 
     def blocks(self) -> Iterator[Block]:
         """As middleware, there are only the blocks that our tools need and those that the settings ask for."""
@@ -135,13 +135,13 @@ class PromptBuilder:
         yield self._memory("memory", self.settings.memory_enabled)
         yield self._memory("user", self.settings.user_profile_enabled)
         yield self._external_memory()
-        started = TEXT["started"].format(date=self.started, model=self.model) if is_whole else ""
+        started = TEXT["started" if is_whole else "started_alone"].format(date=self.started, model=self.model)
         thread = TEXT["thread"].format(thread=self.thread_id) if self.settings.thread_id_in_prompt else ""
         yield Block("date and model", "volatile", f"{started} {thread}".strip())
 
     def _soul(self) -> str:
         settings = self.settings
-        if settings.home is None or settings.load_soul is False or "home" not in settings.model_fields_set:
+        if settings.home is None or settings.load_soul is False:
             return ""
         path = settings.home / "SOUL.md"
         text = read_or_warn(path, self.warnings)

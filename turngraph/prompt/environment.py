@@ -1,7 +1,6 @@
 """Facts about the machine that tools run on, and about no other."""
 
 import platform
-import re
 import shutil
 import threading
 from collections.abc import Hashable
@@ -21,9 +20,6 @@ _PROBE = (
     "printf tools=; "
     f"""for tool in {" ".join(_TOOLCHAIN)}; do command -v $tool >/dev/null && printf '%s ' $tool; done; echo"""
 )
-_FIRST_RELEASE_FOLDER = re.compile(
-    r"^Tools run on (?!another).*? Working directory: (.*?)\. (?:Python tools|Profile)", re.MULTILINE
-)
 _FACTS = ("system", "home", "cwd", "user")
 _MAX_FACT_CHARS = 200
 _probes: LRUCache[Hashable, Future[dict[str, str]]] = LRUCache(1024)
@@ -36,15 +32,13 @@ def working_folder(backend: Backend | None, cwd: Path | None) -> str | None:
         return " ".join([*backend.prefix, backend.cwd or ""]).strip()
     if isinstance(backend, LocalBackend):
         return str((backend.cwd or Path.cwd()).absolute())
-    return backend.name if backend else str(cwd.absolute()) if cwd else None
+    if backend:
+        return backend.name
+    return str(cwd.absolute()) if cwd else None
 
 
 def folder_in(prompt: Prompt) -> str | None:
-    """The folder that a prompt was built for. One stored by the first release states it only in its text."""
-    if "folder" in prompt:
-        return prompt["folder"]
-    stated = _FIRST_RELEASE_FOLDER.search(prompt["text"])
-    return stated[1] if stated else None
+    return prompt.get("folder")
 
 
 def environment_facts(backend: Backend | None, cwd: Path | None, profile: str) -> str:

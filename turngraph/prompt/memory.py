@@ -53,6 +53,9 @@ class Memory(Protocol):
 
     def update(self, name: str, change: Callable[[str], str]) -> None: ...
 
+    def erase(self, scrub: Callable[[str], str]) -> None:
+        """Apply `scrub` to everything that is kept here."""
+
 
 class FileMemory:
     def __init__(self, home: Path) -> None:
@@ -65,6 +68,11 @@ class FileMemory:
     def update(self, name: str, change: Callable[[str], str]) -> None:
         with FileLock(self.home / ".memory.lock", timeout=WAIT_SECONDS):
             write_atomically(self.home / name, change(self.read(name)))
+
+    def erase(self, scrub: Callable[[str], str]) -> None:
+        for name in FILES.values():
+            if scrub(saved := self.read(name)) != saved:
+                self.update(name, scrub)
 
 
 class StoreMemory:
@@ -89,6 +97,15 @@ class StoreMemory:
 
     def update_skill_files(self, change: Callable[[dict[str, str]], dict[str, str]]) -> None:
         self.update(_SKILLS, lambda saved: json.dumps(change(json.loads(saved or "{}")), sort_keys=True))
+
+    def erase(self, scrub: Callable[[str], str]) -> None:
+        for name in FILES.values():
+            if scrub(saved := self.read(name)) != saved:
+                self.update(name, scrub)
+            if (key := self._first_format_key()) and (old := self._store.get(_FIRST_FORMAT, key, name)):
+                self._store.put(_FIRST_FORMAT, key, name, scrub(old.decode()).encode())
+        if any(scrub(text) != text for text in self.skill_files().values()):
+            self.update_skill_files(lambda files: {path: scrub(text) for path, text in files.items()})
 
     def delete(self) -> None:
         """Delete all of this user's memory and skills."""
@@ -126,13 +143,3 @@ def why_no_memory(tool: str, user: User, settings: Settings) -> str:
         f"{tool} needs to know whose run this is: pass context={{'memory_namespace': USER}} to each run (your own "
         "context_schema needs that field too), or set single_user=True if only one person uses this agent"
     )
-
-
-def memory_for(user: User, store: Shelf | None, home: Path) -> Memory:
-    from turngraph.errors import SettingsError
-
-    if not any(user):
-        return FileMemory(home)
-    if store is None:
-        raise SettingsError("memory_namespace needs a store: pass store= to the agent")
-    return StoreMemory(store, user)

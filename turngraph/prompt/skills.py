@@ -68,7 +68,7 @@ def skill_roots(settings: Settings) -> dict[Path, Path | None]:
         if os.path.isdir(folder / SHARED_FOLDER):  # noqa: PTH112 - it never raises
             roots.setdefault(folder / SHARED_FOLDER, project[-1])
     personal = Path(os.path.expanduser("~"), SHARED_FOLDER)  # noqa: PTH111 - it never raises
-    if settings.home and "home" in settings.model_fields_set and os.path.isdir(personal):  # noqa: PTH112
+    if settings.home and os.path.isdir(personal):  # noqa: PTH112
         roots[personal] = None
     return roots
 

@@ -47,11 +47,10 @@ class CallScope:
     user: str
     read_thread: ThreadReader
     emit: Callable[[Event], None]
-    ask_user: Callable[[Any], Any]
-    """Pauses the run with a question, and returns the answer when it is resumed."""
     reviewed_tools: Collection[str]
     tool_names: ToolNames
     roles: ToolRoles = GUESSED
+    ask_user: object = None
     cancellation: Cancellation = field(default_factory=Cancellation)
 
     @property
