@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage, convert_to_messages
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
+from langgraph.checkpoint.memory import InMemorySaver
 
-from turngraph.graph.create import AgentOptions
+from turngraph.graph.agent import ContextAgent
+from turngraph.graph.create import AgentOptions, create_context_agent
 from turngraph.models.scripted import ScriptedModel
 from turngraph.settings import Settings
 from turngraph.state.messages import as_json, calls_of, text_of
@@ -122,3 +125,14 @@ def demo_options(window: int = WINDOW) -> AgentOptions:
         "summary_model": ScriptedModel(script=_summary, model=PRICED_AS),
         "settings": Settings.model_construct().changed(changes),
     }
+
+
+def recorded_thread() -> tuple[ContextAgent, RunnableConfig]:
+    """An agent that has played the recording, and the config of that thread, for the notebooks."""
+    options = demo_options()
+    options["checkpointer"] = InMemorySaver()
+    agent = create_context_agent(demo_model(), demo_tools(), **options)
+    config: RunnableConfig = {"configurable": {"thread_id": "billing"}}
+    for message in _recorded("human"):
+        agent.invoke({"messages": [("user", message.text)]}, config)
+    return agent, config

@@ -11,9 +11,10 @@ from langchain_core.tools import BaseTool
 from turngraph.compression.engine import ContextEngine
 from turngraph.errors import InputError
 from turngraph.graph.create import AgentOptions, create_context_agent
-from turngraph.models.prices import PriceList, Tokens
+from turngraph.models.prices import PriceList
 from turngraph.models.scripted import ScriptedModel
 from turngraph.models.tokens import count_message, count_text
+from turngraph.models.usage import Usage
 from turngraph.prompt.builder import PromptBuilder
 from turngraph.replay.logs import Holder, Log, Source, holds_threads, log_of
 from turngraph.replay.policy import Policy
@@ -209,7 +210,7 @@ def unmanaged_run(script: Script, report: ReportData, settings: Settings) -> Unm
     cost = sum(cost_of(prompt, cached, step.output_tokens, settings) for prompt, cached, step in steps)
     prices = PriceList(settings.prices)
     dollars = total(
-        prices.dollars(step.model, Tokens(calls=1, prompt=prompt, cached=cached, written=0, output=step.output_tokens))
+        prices.dollars(step.model, Usage(calls=1, prompt=prompt, cached=cached, output=step.output_tokens))
         for prompt, cached, step in steps
     )
     return Unmanaged(prompts, cost, dollars)

@@ -63,7 +63,7 @@ def _other_thread(graph: AnyGraph, config: RunnableConfig) -> StoredThread:
     conversations = [one for one in lists if any(isinstance(item, BaseMessage) for item in one)]
     messages = values.get("messages") or max(conversations, key=len, default=[])
     if not values and not saved:
-        raise InputError(f"there is no thread {thread_id_of(config)!r}")
+        raise NothingToReplayError(f"there is no thread {thread_id_of(config)!r}")
     if not messages:
         raise NothingToReplayError(
             f"thread {thread_id_of(config)!r} has made no request, so there is nothing to replay"
@@ -81,7 +81,9 @@ def _own_thread(graph: AnyGraph, config: RunnableConfig, agent: Agent, state: di
     """The whole transcript, with the system prompt and the tools of its last request."""
     steps = [event for event in state["context_events"] if event["type"] == "step"]
     shelf = (
-        memory_shelf() if isinstance(graph, RemoteGraph) else shelf_for(agent.setup, graph.checkpointer, graph.store)
+        memory_shelf()
+        if isinstance(graph, RemoteGraph)
+        else shelf_for(agent.setup, graph.checkpointer, graph.store, thread_id_of(config))
     )
     last = next(requests_in_state(graph, config, agent, state, -1))
     transcript = state["messages"]

@@ -6,12 +6,13 @@ from typing import Any, Literal
 
 from langchain_core.messages import AnyMessage
 
-from turngraph.models.prices import PriceList, Tokens
+from turngraph.models.prices import PriceList
 from turngraph.models.providers.base import TTL_SECONDS
+from turngraph.models.usage import Usage
 from turngraph.settings import Settings
 from turngraph.state.records import Meter
 
-Purpose = Literal["steps", "summaries", "unused summaries", "waiting summaries", "sub-agent"]
+Purpose = Literal["steps", "summaries", "unused summaries", "waiting summaries", "asides", "sub-agent"]
 """A waiting summary was written in the background, and has so far been neither used nor discarded."""
 
 NOT_RECORDED = "(not recorded)"
@@ -70,13 +71,7 @@ class Pricer:
 
     def __call__(self, purpose: Purpose, usage: Mapping[str, Any], subagent: str = "") -> Spending:
         model = usage.get("model") or (self._only_model if purpose == "steps" else NOT_RECORDED)
-        tokens = Tokens(
-            usage.get("calls", 1),
-            usage["prompt_tokens"],
-            usage["cached_tokens"],
-            usage.get("written_tokens", 0),
-            usage["output_tokens"],
-        )
+        tokens = Usage.from_event(usage)
         prices = self._prices
         is_hourly = self._lifetime(usage) == TTL_SECONDS["1h"]
         source = prices.source(model)
