@@ -5,11 +5,11 @@ from pathlib import Path
 
 from turngraph.compression.notes.symbols import symbols_in
 from turngraph.compression.redaction import redact_secrets
-from turngraph.compression.view.markers import defused_for_handoff
+from turngraph.compression.view.markers import defused
 from turngraph.models.failures import classify
 from turngraph.models.tokens import estimate_tokens
 from turngraph.prompt.front_matter import split_front_matter
-from turngraph.prompt.imports import imports_in
+from turngraph.prompt.project_files import imports_in
 from turngraph.storage.search import searchable
 
 SIZE = 100_000
@@ -18,7 +18,7 @@ UNITS = [
     *("token=", "token=a(", 'password="', "Bearer ", "-----BEGIN PRIVATE KEY-----", "<user", "---\n", "prompt "),
     *("@", "` ``", "<!--", "> ", "[a]: b\n"),
 ]
-SCANS = [redact_secrets, defused_for_handoff, symbols_in, estimate_tokens, searchable, split_front_matter]
+SCANS = [redact_secrets, defused, symbols_in, estimate_tokens, searchable, split_front_matter]
 
 
 def classify_error(text):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
@@ -16,6 +17,15 @@ from turngraph.state.messages import calls_of, text_of
 _TARGETS = {"shell": "command", "search": "query", "read": "path", "write": "path", "edit": "path"}
 _EXIT_CODE = re.compile(r"exit(?:ed with)?[ _]?(?:code|status)?\W{1,3}(-?\d{1,3})\b", re.IGNORECASE)
 _SAYS_FAILED = re.compile(r"\W{0,3}(?:\w{1,20}_){0,2}error\b", re.IGNORECASE)
+_SAYS_REFUSED = re.compile(
+    r"\b(?:user|call|tool use|command|request|action|edit)\b.{0,40}?\b(?:rejected|refused|declined|denied|cancell?ed)\b"
+    r"|\bnot (?:been )?(?:run|executed|approved)\b|\bnothing ran\b",
+    re.IGNORECASE,
+)
+_SAYS_UNCHANGED = re.compile(
+    r"\b(?:could not|couldn't|cannot|unable to|failed|not found|denied|no (?:match|replacement|changes?)\b)",
+    re.IGNORECASE,
+)
 _EDGE_CHARS = 200
 
 
@@ -24,9 +34,9 @@ class Action:
     call: ToolCall
     kind: Kind
     target: str = ""
-    """The path, the command or the query."""
+    """The path, the command, the query or the focus."""
     content: str = ""
-    """What a write wrote."""
+    """What a write wrote, or the note of a call to `compact`."""
     edits: tuple[tuple[str, str], ...] = ()
     """(old text, new text)."""
     replaces_all: bool = False
@@ -46,19 +56,44 @@ class Exchange:
     call_index: int
     result_index: int
 
-    @property
+    @cached_property
+    def _first_line(self) -> str:
+        """Without the file's path, which may hold any word."""
+        line = text_of(self.result)[: _EDGE_CHARS * 2].lstrip().partition("\n")[0]
+        return line.replace(self.action.target, "") if self.action.is_on_file else line
+
+    @cached_property
     def exit_code(self) -> int | None:
-        text = text_of(self.result)
-        opening, closing = text[:_EDGE_CHARS].partition("\n")[0], text.rstrip()[-_EDGE_CHARS:].rpartition("\n")[2]
-        stated = _EXIT_CODE.findall(closing) or _EXIT_CODE.findall(opening)  # a tool states it on a line at either end
+        """A tool states it on a line at either end of a command's output."""
+        if self.action.kind != "shell":
+            return None
+        closing = text_of(self.result)[-_EDGE_CHARS:].rstrip().rpartition("\n")[2]
+        stated = _EXIT_CODE.findall(closing) or _EXIT_CODE.findall(self._first_line)
         return int(stated[-1]) if stated else None
 
-    @property
+    @cached_property
+    def was_refused(self) -> bool:
+        """Whether the result says that the call did not run."""
+        if self.action.kind == "read" and len(text_of(self.result)) > _EDGE_CHARS * 2:
+            return False
+        return self.exit_code is None and bool(_SAYS_REFUSED.search(self._first_line))
+
+    @cached_property
     def failed(self) -> bool:
-        if self.result.status == "error" or (self.action.kind == "shell" and self.exit_code):
+        """Whether the result says so. One that does not may still be a failure."""
+        if self.stated_failure or self.was_refused:
             return True
-        text = text_of(self.result)
-        return bool(_SAYS_FAILED.match(text)) and (self.action.kind != "read" or len(text) < _EDGE_CHARS)
+        if self.action.kind in ("write", "edit") and _SAYS_UNCHANGED.search(self._first_line):
+            return True
+        is_file_text = self.action.kind == "read" and len(text_of(self.result)) >= _EDGE_CHARS
+        return not is_file_text and bool(_SAYS_FAILED.match(self._first_line))
+
+    @property
+    def stated_failure(self) -> str:
+        """The exit status if it is not zero, or "failed" if the result is marked as an error."""
+        if self.exit_code:
+            return f"exit {self.exit_code}"
+        return "failed" if self.result.status == "error" else ""
 
 
 def _replaces_all(change: dict[str, Any]) -> bool:
@@ -68,6 +103,9 @@ def _replaces_all(change: dict[str, Any]) -> bool:
 def action_of(call: ToolCall, roles: ToolRoles = GUESSED) -> Action:
     call = direct_call(call)  # Threads stored by the first release hold deferred calls in their bridged form.
     role = roles.of(call)
+    if role.kind == "compact":
+        focus = role.argument(call["args"], "query")
+        return Action(call, role.kind, focus or "", role.argument(call["args"], "content") or "")
     if role.kind not in _TARGETS:
         return Action(call, role.kind)
     target = role.argument(call["args"], _TARGETS[role.kind])

@@ -6,7 +6,7 @@ from typing import Self
 from langchain_core.messages import AnyMessage, ToolMessage
 
 from turngraph.compression.job import CompactionJob, CompactionPlan
-from turngraph.compression.plan.boundaries import current_user_messages, round_start
+from turngraph.compression.plan.boundaries import current_user_messages
 from turngraph.compression.plan.budgets import Budgets
 from turngraph.compression.plan.planning import Planner
 from turngraph.compression.plan.pruning import Pruning
@@ -24,7 +24,8 @@ class PlanBuilder:
     """
 
     def __init__(self, job: CompactionJob) -> None:
-        self._job, self._wants_summary = job, False
+        self._job = job
+        self._wants_summary = False
         self._stages: list[str] = []
 
     @property
@@ -62,7 +63,7 @@ class PlanBuilder:
         return self._take(CompactionPlan(pruning.applied_to(self._job.record), pruning.stages))
 
     def prune(self, before: int | None = None, *, notes: bool = True) -> Self:
-        """Results before that index become one-line digests, and long arguments are shortened.
+        """Results before that index keep only their key lines, and long arguments are shortened.
 
         With no index, it prunes as the built-in engines do. `notes` keeps the working set and the symbols in view.
         """
@@ -74,7 +75,7 @@ class PlanBuilder:
         return self._take(planner.pruned())
 
     def cut(self, before: int | None = None, *, summarize: bool = False, notes: bool = True) -> Self:
-        """Messages before that index leave the view, and a handoff that quotes the user's words takes their place.
+        """Messages before that index leave the view, and the handoff takes their place.
 
         With no index, it prunes and cuts as the built-in engines do. With nothing to cut, it changes nothing.
         """
@@ -99,15 +100,10 @@ class PlanBuilder:
         return planner.cut_at(planner.tail) if leaving else None
 
     def _planner(self, tail: int | None, notes: bool) -> Planner:
-        """Given a tail, the planner has pruned nothing yet, and counts the messages from there on as kept."""
-        job, budgets = self._job, Budgets.of(self._job)
-        planner = Planner(job, budgets if notes else replace(budgets, working_set=0, symbols=0))
         if tail is not None:
             self._message_at(tail)
-            planner.tail = max(round_start(job.transcript, tail % len(job.transcript)), planner.start)
-            planner.pruning = Pruning(job)
-            planner.pruning.drop_additions()
-        return planner
+            tail %= len(self._job.transcript)
+        return Planner(self._job, Budgets(with_extras=notes), tail)
 
     def _take(self, plan: CompactionPlan) -> Self:
         self._job = replace(self._job, record=plan.record)

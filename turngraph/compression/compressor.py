@@ -26,8 +26,6 @@ class Compressor(ContextEngine):
     In its state, `floor` is the size after the last compaction, and `rent` is what resending more has cost since.
     """
 
-    summarizes = True
-
     def update_from_response(self, state: EngineState, pressure: Pressure) -> EngineState:
         state = super().update_from_response(state, pressure)
         if pressure.saved_from is not None:
@@ -36,7 +34,9 @@ class Compressor(ContextEngine):
         return {**state, "rent": state.get("rent", 0) + round(excess * pressure.settings.cached_price)}
 
     def should_compress(self, state: EngineState, pressure: Pressure) -> Decision:
-        decision, settings, resent = super().should_compress(state, pressure), pressure.settings, state.get("rent", 0)
+        decision = super().should_compress(state, pressure)
+        settings = pressure.settings
+        resent = state.get("rent", 0)
         limits = pressure.limits
         if pressure.is_cold and settings.early_compaction and pressure.tokens >= limits.window * COLD_FROM:
             return Decision(
@@ -54,12 +54,12 @@ class Compressor(ContextEngine):
         return Decision("early", f"resending old history has cost {resent:,} tokens, more than a compaction will")
 
     def compress(self, job: CompactionJob) -> CompactionPlan:
-        planner = Planner(job, Budgets.of(job))
+        planner = Planner(job, Budgets())
         if job.summarized is not None and (cut := planner.cut(job.summarized)):
             return replace(cut, summarize=True)
         pruned = planner.pruned()
         size = job.tokens(pruned.record)
-        is_automatic = job.trigger != "manual"
+        is_automatic = job.trigger not in ("manual", "requested")
         if job.trigger == "cold" or (is_automatic and job.is_cold and size <= job.limits.usable):
             return pruned  # The next step warms the cache, and a summary can then read from that.
         if job.trigger == "full" and job.settings.background_summaries and size <= job.limits.threshold:

@@ -59,9 +59,6 @@ class ContextEngine(ABC):
     remember goes in the JSON `state` that it returns, which is stored in the thread's checkpoint.
     """
 
-    summarizes = False
-    """Whether a model should summarise what the last resort takes out of view, when a plan did not fit."""
-
     def on_session_start(self, thread_id: str) -> EngineState:
         """A thread's first turn."""
         return {}
@@ -91,7 +88,7 @@ class ContextEngine(ABC):
 
     @abstractmethod
     def compress(self, job: CompactionJob) -> CompactionPlan:
-        """Plan a smaller view, most easily with `PlanBuilder`. It calls no model: a plan that wants a summary says so.
+        """Plan a smaller view with `PlanBuilder`. It calls no model: a plan that wants a summary says so.
 
         It may be asked for a plan that is not used, so it should change nothing outside itself.
         """

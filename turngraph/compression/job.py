@@ -45,6 +45,8 @@ class CompactionJob:
     summarized: int | None = None
     """A summary has been written in the background, of the messages before this index."""
     roles: ToolRoles = GUESSED
+    focus: str | None = None
+    """The topic that the caller or the model wants kept."""
 
     def tokens(self, record: Compaction) -> int:
         """The size of the request that `record` would give."""
@@ -59,7 +61,7 @@ class CompactionJob:
 
 @dataclass(frozen=True)
 class CompactionPlan:
-    """A record that is usable as it stands, with no model."""
+    """What `PlanBuilder.plan` returns: a record that is usable as it stands, with no model."""
 
     record: Compaction
     stages: Sequence[str] = ()

@@ -45,7 +45,7 @@ _KNOWN_KEY = re.compile(
     r"|eyJ[\w-]{8,512}+\.[\w-]{8,8192}+\.[\w-]{8,2048})"
 )
 _CREDENTIAL = re.compile(
-    r"(bearer |authorization: (?:basic |token |bot )?|cookie: [\w-]{1,64}=|hooks\.slack\.com/services/|[?&]sig=)"
+    r"(bearer |authorization: (?:basic |token |bot )?|cookie: [\w-]{1,64}=|hooks\.slack\.com/services/)"
     r"[\w.~+/=%-]{16,4096}"
     r"|((?:-u|--user) [\"']?[\w.@-]{1,64}:)\D\S{2,256}"
     r"|(--pass(?:word)?[ =]|sshpass -p ?|(?:mysql\w{0,8}|mariadb|docker login) [^\n]{0,200}?(?<= )(?-i:-p) ?"
@@ -54,10 +54,15 @@ _CREDENTIAL = re.compile(
     re.IGNORECASE,
 )
 _CREDENTIAL_CUES = (
-    *("bearer ", "authorization: ", "cookie: ", "hooks.slack", "?sig=", "&sig="),
+    *("bearer ", "authorization: ", "cookie: ", "hooks.slack"),
     *("-u ", "--user ", "--pass", "sshpass", "mysql", "mariadb", "docker login", "redis-cli"),
 )
 _URL_SECRET = re.compile(r"(://[^\s/:@]{0,128}+:)[^\s/]{1,256}(?=@)|(://)[\w.~-]{20,256}+(?=@)")
+_QUERY_SECRET = re.compile(
+    r"""([?&](?:amp;)?(?:[\w-]{0,30}[_-])?(?:api)?(?:key|token|secret|signature|sig|auth|password|pwd|credential|jwt|"""
+    r"""appid|sessionid|code(?==[\w%./~-]{20}))=)(?![$<{\[])[^\s&#"'\\<>)]{6,4096}+""",
+    re.IGNORECASE,
+)
 _ASSIGNED = re.compile(
     r"""((?:pass(?:word|wd|phrase|code)?|pwd|(?<=_)pw|secret|token|credentials?|(?<=[_-])(?:key|auth|pat)"""
     r"""|(?:api|access|secret|private|account|license)[_-]?key)(?:_base)?\\?["']?"""
@@ -80,12 +85,17 @@ _ASSIGNED_CUES = (
     "license",
 )
 _OFTEN_HARMLESS = re.compile(r"(?:pass|pwd?|key|auth|pat|credentials?)\b", re.IGNORECASE)
+_PLAIN_WORDS = re.compile(r"[a-z_]{1,24}")
 _CODE = re.compile(r"[(\[{<]|^[$=*~]|^[A-Za-z_][\w]{0,64}(?:\.[A-Za-z_]\w{0,64})+$")
 
 
 def _assigned(match: re.Match[str]) -> str:
     """`token = read_token()` is code and `password: string` a type; a secret is quoted, or mixes in digits."""
-    name, quote, value = match[1], match[2] or "", match[3] or match[4]
+    name = match[1]
+    quote = match[2] or ""
+    value = match[3] or match[4]
+    if value.startswith(REDACTED) or (quote and name.lower().startswith("token") and _PLAIN_WORDS.fullmatch(value)):
+        return match[0]  # A machine makes an access token, so `EOS_TOKEN = "end_of_text"` is another kind of token.
     is_literal = bool(quote) and name.rstrip()[-1] in ":=" and not value.startswith(("$", "{", "<"))
     is_variable = name.endswith("=") and name[:-1].isupper()
     is_mixed = any(map(str.isdigit, value)) and any(map(str.isalpha, value)) and " " not in value
@@ -121,6 +131,7 @@ def redact_secrets(text: str) -> str:
     text = _PRIVATE_KEY.sub(REDACTED, text)
     text = _replaced(_KNOWN_KEY, (*_KEY_PREFIXES, "AKIA", "ASIA", "eyJ"), text, text, lambda _: REDACTED)
     text = _URL_SECRET.sub(_after_its_lead, text)
+    text = _QUERY_SECRET.sub(_after_its_lead, text)
     text = _replaced(_CREDENTIAL, _CREDENTIAL_CUES, _lowered(text), text, _after_its_lead)
     return _replaced(_ASSIGNED, _ASSIGNED_CUES, _lowered(text), text, _assigned)
 

@@ -9,7 +9,7 @@ from langchain_core.messages import ToolCall
 
 from turngraph.errors import SettingsError
 
-Kind = Literal["shell", "read", "write", "edit", "search", "plan", "skill", "other"]
+Kind = Literal["shell", "read", "write", "edit", "search", "plan", "skill", "compact", "other"]
 
 USUAL_ARGUMENTS = {
     "path": ("filepath", "path", "filename", "file", "targetfile", "absolutepath", "relativepath", "notebookpath"),
@@ -69,7 +69,7 @@ _BUILTIN = {
     "memory": {"memory": _OTHER},
     "skills": {"skill_view": Role("skill"), "skills_list": _OTHER, "skill_manage": _OTHER},
     "session_search": {"session_search": Role("search")},
-    "compact": {"compact": _OTHER},
+    "compact": {"compact": Role("compact", query="focus", content="note")},
 }
 """For each name in `builtin_tools`, the roles of the tools that it installs."""
 
@@ -81,6 +81,7 @@ class ToolRoles:
         self._declared = {name: role for group in builtin for name, role in _BUILTIN.get(group, {}).items()}
         for name, role in (declared or {}).items():
             self._declared[name] = role if isinstance(role, Role) else Role(role)
+        self.has_compact_tool = "compact" in builtin
 
     def of(self, call: ToolCall) -> Role:
         return self._declared.get(call["name"]) or Role(_guessed_kind(call))

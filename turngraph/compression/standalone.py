@@ -10,11 +10,10 @@ from turngraph.compression.limits import limits_for
 from turngraph.compression.plan import summary
 from turngraph.compression.plan.last_resort import fitting_plan
 from turngraph.compression.registry import engine_named
-from turngraph.compression.summary_request import SummaryRequest, accepted_from_engine
+from turngraph.compression.summary_request import accepted_from_engine, request_for
 from turngraph.compression.text import abridge
-from turngraph.compression.view import handoff
 from turngraph.compression.view.adapting import with_user_inside_results
-from turngraph.compression.view.view import indexes_in_view, opening_system, view_of
+from turngraph.compression.view.view import opening_system, view_of, window_start
 from turngraph.errors import InputError, SettingsError
 from turngraph.models.tokens import count_messages
 from turngraph.settings import Settings
@@ -45,22 +44,12 @@ def compact_messages(
 
 def _with_own_summary(engine: ContextEngine, job: CompactionJob, draft: Compaction) -> Compaction:
     """With no thread to keep going, a failure of the engine is raised."""
-    space = job.limits.usable - job.tokens(summary.with_summary(draft, "."))
-    if space < summary.SMALLEST_SUMMARY_TOKENS:
+    if summary.space_for_summary(job, draft) < summary.SMALLEST_SUMMARY_TOKENS:
         return draft
-    kept = set(indexes_in_view(job.transcript, draft))
-    leaving = [job.transcript[index] for index in indexes_in_view(job.transcript, {}) if index not in kept]
-    budget = min(summary.summary_budget(count_messages(leaving), job.limits.window), space)
-    request = SummaryRequest(
-        leaving,
-        budget,
-        previous=draft.get("handoff", {}).get(handoff.SUMMARY, ""),
-        current_request=summary.current_request(job.transcript, budget // 2, job.redact),
-        instructions=job.settings.summary_instructions,
-    )
+    request = request_for(job, draft)
     try:
         text, rules = accepted_from_engine(engine.write_summary(request), job.redact)
     except summary.UnusableSummary as error:
         raise InputError(f"{type(engine).__name__} wrote no summary: {error}") from None
-    text = abridge(text, min(int(budget * summary.SUMMARY_OVERRUN), space))
-    return summary.with_summary(summary.with_rules(job, draft, rules), text)
+    text = abridge(text, int(request.max_tokens * summary.SUMMARY_OVERRUN))
+    return summary.with_new_summary(job, draft, text, rules, window_start(job.transcript, draft), has_gap=False)

@@ -1,5 +1,6 @@
 """The words that compression puts before the model, and the cutting of text to a size."""
 
+import re
 from collections.abc import Callable
 
 from langchain_core.messages import ToolCall
@@ -12,6 +13,10 @@ from turngraph.templates import load_text
 TEXT = load_text("turngraph.compression")
 
 _HEAD_SHARE = 0.7
+_GAP_TOKENS = 10
+_WHOLE_WORDS_WITHIN = 0.7
+_SPACE = re.compile(r"\s")
+_COLOUR_CODE = re.compile(r"(?:\x1b|\\x1b|\\u001b|\\033)\[[\d;]{0,40}m")
 
 
 def head_and_tail(text: str, chars: int, ref: str | None = None, names: ToolNames = USUAL_NAMES) -> str:
@@ -30,6 +35,27 @@ def abridge(text: str, tokens: int, ref: str | None = None, names: ToolNames = U
         chars = int(chars * min(0.9, max(tokens, 0) / size))
         shown = head_and_tail(text, chars, ref, names)
     return shown
+
+
+def two_ends(text: str, tokens: int) -> str:
+    """About `tokens` of the text, from its start and its end, and cut between words."""
+    size = count_text(text)
+    if size <= tokens:
+        return text
+    half = len(text) * max(tokens - _GAP_TOKENS, 0) // size // 2
+    head = text[:half]
+    tail = text[len(text) - half :]
+    head_end = max(head.rfind(" "), head.rfind("\n"))
+    if head_end > half * _WHOLE_WORDS_WITHIN:
+        head = head[:head_end]
+    tail_start = _SPACE.search(tail, 0, int(half * (1 - _WHOLE_WORDS_WITHIN)))
+    if tail_start:
+        tail = tail[tail_start.end() :]
+    return f"{head} […] {tail}"
+
+
+def without_colours(text: str) -> str:
+    return _COLOUR_CODE.sub("", text)
 
 
 def one_line(text: str, chars: int) -> str:

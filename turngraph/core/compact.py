@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from turngraph.compression.actions import exchanges_in
+from turngraph.compression.engine import MIN_SAVING
 from turngraph.compression.job import CompactionJob, CompactionPlan
+from turngraph.compression.notes.pinned import count_not_whole
+from turngraph.compression.plan.boundaries import round_start
 from turngraph.compression.plan.budgets import Budgets
 from turngraph.compression.plan.last_resort import fitting_plan, without_media
 from turngraph.compression.plan.planning import Planner
@@ -32,7 +36,14 @@ _REREADING = (
     "since the last compaction the model has mostly fetched again what compaction had hidden, so the work may not fit "
     "the window; split the task, raise compression_threshold or working_set_share, or use a larger window"
 )
-_GREW = "the request grew, because the handoff is longer than the few short messages that it replaces"
+_GREW = (
+    "{before} messages became {after} but the request grew, because the handoff quotes the conversation and adds a "
+    "summary, which takes more than a few short messages did; nothing was lost, and a longer thread will shrink"
+)
+_PINNED_CUT = (
+    "the window has no room for {count} of the pinned messages, so the model sees them only in part or not at all; "
+    "pin less, or use a larger window"
+)
 
 
 def prune(run: Run, thread: ThreadState, trigger: Trigger, focus: str | None = None, why: str = "") -> Outcome[Pass]:
@@ -47,20 +58,26 @@ def prune(run: Run, thread: ThreadState, trigger: Trigger, focus: str | None = N
         if NextRequest(run, thread).fixed_tokens < fixed:
             return conclude(run, thread, trigger, None, ["rebuild_prompt"], "the prompt was cut to the smaller window")
     request = NextRequest(run, thread)
-    job, under_way = request.job(trigger), None if trigger == "manual" else background.progress(run, thread)
+    if trigger == "requested":
+        focus = requested_focus(run, thread) or None
+    job = replace(request.job(trigger), focus=focus)
+    under_way = None if trigger in ("manual", "requested") else background.progress(run, thread)
     if under_way and (under_way.written or not _has_just_begun(under_way.started, thread)):
         job = replace(job, summarized=(under_way.written or under_way.started)["covers"])
     if trigger == "provider" and (start := providers_compaction(run, thread)) is not None:
-        draft = Planner(job, replace(Budgets.of(job), working_set=0, symbols=0)).cut_at(start).record
+        draft = Planner(job, Budgets(with_extras=False)).cut_at(start).record
         record: Compaction = {**draft, "handoff": {**draft["handoff"], handoff.GAP: ""}}
         return conclude(run, thread, trigger, record, ["provider", "handoff"])
     if trigger == "payload" and (plan := without_media(job)):
         return conclude(run, thread, trigger, plan.record, plan.stages)
 
     plan = plan_for(request, job)
-    if trigger == "cold" and not plan.summarize and job.tokens(plan.record) > request.counted * _WORTH_PRUNING:
+    size = job.tokens(plan.record)
+    if trigger == "requested" and size > request.counted * (1 - MIN_SAVING):
+        return conclude(run, thread, trigger, None, [], "the model asked for a compaction that would save too little")
+    if trigger == "cold" and not plan.summarize and size > request.counted * _WORTH_PRUNING:
         return Outcome(thread, Pass(trigger=trigger, changed=False), "pruning would save too little")
-    if job.tokens(plan.record) >= request.counted:
+    if size >= request.counted:
         if trigger in REFUSALS:
             raise cannot_shrink(why)
         if trigger != "manual":  # Tell the engine, as the next response would have, that this saved nothing.
@@ -79,6 +96,14 @@ def prune(run: Run, thread: ThreadState, trigger: Trigger, focus: str | None = N
     return Outcome(thread, pending, "pruning is not enough, so the middle is summarised")
 
 
+def requested_focus(run: Run, thread: ThreadState) -> str | None:
+    """The focus, which may be empty, if the model has called `compact` in the newest round. Otherwise None."""
+    transcript = thread.transcript
+    newest = exchanges_in(transcript, round_start(transcript, len(transcript) - 1), roles=run.setup.roles)
+    calls = [each.action for each in newest if each.action.kind == "compact" and not each.failed]
+    return calls[-1].target.strip() if calls else None
+
+
 def _has_just_begun(started: StartedSummary, thread: ThreadState) -> bool:
     """If one large round has filled the window, pruning may spare the turn a wait as long as a whole summary."""
     return sum(message.type == "ai" for message in thread.transcript[started["stop"] :]) <= 1
@@ -94,7 +119,8 @@ def providers_compaction(run: Run, thread: ThreadState) -> int | None:
 
 
 def plan_for(request: NextRequest, job: CompactionJob) -> CompactionPlan:
-    engine, size = request.run.engine, request.counted
+    engine = request.run.engine
+    size = request.counted
     if job.trigger not in REFUSALS:
         return fitting_plan(engine, job, job.limits.usable)
     limit = min(job.limits.usable, int(size * _SHARE_AFTER_A_REFUSAL))
@@ -117,19 +143,29 @@ def conclude(
     """Commit `record` if it saves anything, and report what happened. With no record, the view stays as it is."""
     if not (under_way := background.progress(run, thread)) or under_way.written:
         thread = thread.with_meter(meters.without_started_summary(thread.meter))
-    before, old = NextRequest(run, thread), thread.record
-    tokens_before, messages_before = before.tokens, len(before.view.messages)
+    before = NextRequest(run, thread)
+    old = thread.record
+    tokens_before = before.tokens
+    messages_before = len(before.view.messages)
     must_save = trigger not in ("manual", "payload", "provider")
     if record is not None and must_save and before.job(trigger).tokens(record) >= before.counted:
-        record, note = None, note or "it would have saved nothing, so it was discarded"
+        record = None
+        note = note or "it would have saved nothing, so it was discarded"
     if record is not None:
         record = record if "summary" in stages else with_gap_noted(record, old, thread.transcript)
         meter = meters.after_compaction(thread.meter, tokens_before, trigger in ("manual", "provider", "cold"))
         if is_rereading(thread.transcript, old):
             meter = meters.warn_once(run, meter, "rereading", _REREADING)
+        if count := count_not_whole(thread.transcript, record):
+            meter = meters.warn_once(run, meter, "pinned_cut", _PINNED_CUT.format(count=count))
         thread = replace(thread, compaction=record, meter=meter)
-    after, transcript = NextRequest(run, thread), thread.transcript
-    kept, was_replaced = set(indexes_in_view(transcript, thread.record)), old.get("replacements", {})
+    after = NextRequest(run, thread)
+    transcript = thread.transcript
+    kept = set(indexes_in_view(transcript, thread.record))
+    was_replaced = old.get("replacements", {})
+    if after.tokens > tokens_before:
+        grew = _GREW.format(before=messages_before, after=len(after.view.messages))
+        note = f"{note}; {grew}" if note else grew
     event = CompactionEvent(
         type="compaction",
         trigger=trigger,
@@ -142,7 +178,7 @@ def conclude(
         removed=[transcript[index].id or "" for index in indexes_in_view(transcript, old) if index not in kept],
         shortened=[key for key, new in thread.record.get("replacements", {}).items() if new != was_replaced.get(key)],
         summary=summary,
-        note=note or (_GREW if after.tokens > tokens_before else ""),
+        note=note,
     )
     run.emit(event)
     why = event["note"] or f"{tokens_before:,} tokens became {after.tokens:,}"

@@ -1,19 +1,23 @@
-"""Getting a summary from a model: from the cached conversation where possible, else from text, in pieces."""
+"""Getting a summary from an engine, or from a model: on the cached conversation if possible, else on text in pieces."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
-from langchain_core.messages import AnyMessage
+from langchain_core.messages import AIMessage, AnyMessage
 
 from turngraph.compression.limits import DEFAULT_RESERVE
-from turngraph.compression.plan import summary as rules
-from turngraph.compression.plan.summary import SummaryCutShort, UnusableSummary
+from turngraph.compression.plan.summary import SummaryCutShort, UnusableSummary, accepted, next_piece, split_rules
+from turngraph.compression.summary_request import SummaryRequest, accepted_from_engine
 from turngraph.compression.view.repair import followed_by
 from turngraph.core.backoff import wait_before_retry
-from turngraph.core.effects import Steps
+from turngraph.core.effects import Effect, Steps, in_own_thread
 from turngraph.core.model_input import ModelInput, NextRequest, Sender
-from turngraph.models.failures import OVERFLOWS, classify
+from turngraph.core.thread import Run
+from turngraph.models.failures import OVERFLOWS, Failure, classify
 from turngraph.models.tokens import count_message, count_messages, count_text
+from turngraph.models.usage import Usage, usage_in
 from turngraph.state.events import SummaryUsage
 from turngraph.tools.toolbox import NO_TOOLS
 
@@ -28,16 +32,52 @@ _ABOUT_TOOLS = ("tool_choice", "parallel_tool_calls", "strict", "response_format
 _CURED_BY_TEXT = (*_TOO_LARGE, "output_cap", "thinking_prefix_mismatch", "invalid_request")
 
 
+class Summary(NamedTuple):
+    text: str
+    rules: list[str]
+    """The lines that it names as rules. They have yet to be found in the user's words."""
+    also_read: Collection[str | None] = ()
+    """The ids of the messages in the request, if that was the whole conversation."""
+
+
+class EngineSummarizer:
+    """For an engine that writes its own summaries."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.usage: SummaryUsage | None = None
+
+    def summary_of(self, wanted: SummaryRequest) -> Steps[Summary]:
+        engine = self.run.engine
+        write = partial(engine.write_summary, wanted)
+        try:
+            written = yield Effect(write, lambda: in_own_thread(write))
+        except Exception as error:  # The engine's network or key may fail while the agent's own model still works.
+            raise UnusableSummary(f"{type(engine).__name__}.write_summary raised {error!r}") from error
+        if isinstance(written, AIMessage) and written.usage_metadata:
+            self.usage = _stored(usage_in(written), written.response_metadata.get("model_name"))
+        return Summary(*accepted_from_engine(written, wanted.redact))
+
+
+def _stored(used: Usage, model: str | None) -> SummaryUsage:
+    usage = SummaryUsage(
+        calls=used.calls, prompt_tokens=used.prompt, cached_tokens=used.cached, output_tokens=used.output
+    )
+    if model:
+        usage["model"] = model
+    if used.written:
+        usage["written_tokens"] = used.written
+    return usage
+
+
 class Summarizer:
-    def __init__(self, request: NextRequest, sender: Sender, budget: int, focus: str | None) -> None:
-        self.request, self.run, self.sender, self.focus = request, request.run, sender, focus
-        self.usage = SummaryUsage(calls=0, prompt_tokens=0, cached_tokens=0, output_tokens=0)
-        self.also_read: set[str | None] = set()
-        """The ids of the messages in the request, if that was the whole conversation."""
-        self.named_rules: list[str] = []
+    def __init__(self, request: NextRequest, sender: Sender, budget: int) -> None:
+        self.request = request
+        self.run = request.run
+        self.sender = sender
+        self._used = Usage()
         own = self.run.summary_provider
         self.provider = own or self.run.provider
-        self.usage["model"] = self.provider.name
         self.window = (own and own.window()) or request.limits.window
         self.budget = min(budget, self.window // 8)
         usual = min(DEFAULT_RESERVE, self.window // 4) if own else request.limits.reserve
@@ -45,69 +85,77 @@ class Summarizer:
         self.cap = min(self.cap, request.thread.meter.get("learned", {}).get("output_cap", self.cap))
 
     @property
-    def _rules(self) -> str:
-        return rules.rules_text(self.budget, self.focus, self.run.settings.summary_instructions)
+    def usage(self) -> SummaryUsage:
+        return _stored(self._used, self.provider.name)
 
-    def summary_of(self, missed: Sequence[AnyMessage], leaving: Sequence[AnyMessage], previous: str) -> Steps[str]:
-        """`missed` left the view earlier with no summary, so the cached conversation does not hold them."""
-        if not missed and (in_place := self._in_place_request(leaving)):
+    def summary_of(self, wanted: SummaryRequest) -> Steps[Summary]:
+        if in_place := self._in_place_request(replace(wanted, max_tokens=self.budget)):
             try:
                 summary = yield from self._ask(in_place)
-                self.also_read = {message.id for message in in_place.messages} - {None}
-                return summary
+                return summary._replace(also_read={message.id for message in in_place.messages} - {None})
             except Exception as error:  # a model that is shown tools may call one; shown text alone, it cannot
                 if not isinstance(error, UnusableSummary) and classify(error).kind not in _CURED_BY_TEXT:
                     raise
-        is_brief = self.request.is_cold and not self.run.summary_provider
-        entries = rules.serialized([*missed, *leaving], self.run.setup.redactor, is_brief)
-        return (yield from self._from_text(entries, previous))
+        return (yield from self._from_text(wanted))
 
-    def _in_place_request(self, leaving: Sequence[AnyMessage]) -> ModelInput | None:
+    def _in_place_request(self, wanted: SummaryRequest) -> ModelInput | None:
         """The last request with one message more, if the provider has been caching and the whole still fits."""
-        request, meter = self.request, self.request.thread.meter
-        view, limits, last = request.view.messages, request.limits, meter.get("last_request")
-        if self.run.summary_provider or not last or not last["cached"] or meter.get("refusals") or not leaving:
+        request = self.request
+        meter = request.thread.meter
+        last = meter.get("last_request")
+        if self.run.summary_provider or not last or not last["cached"] or meter.get("refusals"):
             return None
-        if last["model"] != self.provider.name or request.is_cold:
+        if last["model"] != self.provider.name or request.is_cold or not (wanted.messages and wanted.is_all_in_view):
             return None
-        position = next((index for index, message in enumerate(view) if message.id == leaving[-1].id), len(view))
-        instruction = rules.request_in_place(self._rules)
+        view = request.view.messages
+        position = next((at for at, message in enumerate(view) if message.id == wanted.messages[-1].id), len(view))
         end = max(last["messages"], position + 1)
         while end < len(view) and view[end].type == "tool":
             end += 1
-        history = followed_by(view[:end], instruction)
+        history = followed_by(view[:end], wanted.message_in_place)
         size = request.scale.to_provider_tokens(request.fixed_tokens + count_messages(history))
+        limits = request.limits
         if not request.offer.tools or size + self.cap > limits.usable + limits.reserve:
             return None
         alone = NextRequest(replace(self.run, appended=()), request.thread)
         return alone.model_input(history, limits.output_cap and self.cap, is_aside=True)
 
-    def _from_text(self, entries: list[str], summary: str) -> Steps[str]:
+    def _from_text(self, wanted: SummaryRequest) -> Steps[Summary]:
         """Each piece updates the summary of those before it."""
-        scale, resizes, was_cut = _PIECE_SHARE / max(self.request.scale.rate, 1), 0, False
-        asked = rules.current_request(self.request.thread.transcript, self.budget // 2, self.run.setup.redactor)
+        entries = wanted.entries(brief_results=self.request.is_cold and not self.run.summary_provider)
+        scale = _PIECE_SHARE / max(self.request.scale.rate, 1)
+        summary = Summary(wanted.previous, [])
+        resizes = 0
+        was_cut = False
         while entries:
-            frame = count_message(rules.request_for_text(asked, "", summary, self._rules))
-            piece, rest = rules.next_piece(entries, max(int((self.window - self.cap) * scale) - frame, self.budget))
-            message = rules.request_for_text(asked, piece, summary, self._rules)
+            wanted = replace(wanted, previous=summary.text, max_tokens=self.budget)
+            frame = count_message(wanted.message_for(""))
+            piece, rest = next_piece(entries, max(int((self.window - self.cap) * scale) - frame, self.budget))
             try:
-                summary, entries = (yield from self._ask(self._alone(message))), rest
+                updated = yield from self._ask(self._alone(wanted.message_for(piece)))
             except SummaryCutShort:
                 if was_cut:
                     raise
-                self.budget, was_cut = self.budget // 2, True
+                self.budget //= 2
+                was_cut = True
             except Exception as error:
-                failure, resizes = classify(error), resizes + 1
+                failure = classify(error)
+                resizes += 1
                 if resizes > _MAX_RESIZES or failure.kind not in (*_TOO_LARGE, "output_cap"):
                     raise
-                if failure.kind == "output_cap":
-                    self.cap = min(failure.limit or self.cap, self.cap // 2)
-                else:
-                    halved = (count_text(piece) + frame) // 2 + self.cap
-                    self.window = failure.limit if failure.limit and failure.limit < self.window else halved
-                    self.cap = min(self.cap, self.window // 4)
-                self.budget = min(self.budget, int(self.cap / _HEADROOM))
+                self._shrink(failure, count_text(piece) + frame)
+            else:
+                summary = Summary(updated.text, summary.rules + updated.rules)
+                entries = rest
         return summary
+
+    def _shrink(self, failure: Failure, sent: int) -> None:
+        if failure.kind == "output_cap":
+            self.cap = min(failure.limit or self.cap, self.cap // 2)
+        else:
+            self.window = failure.limit if failure.limit and failure.limit < self.window else sent // 2 + self.cap
+            self.cap = min(self.cap, self.window // 4)
+        self.budget = min(self.budget, int(self.cap / _HEADROOM))
 
     def _alone(self, message: AnyMessage) -> ModelInput:
         """A request with no system prompt and no tools."""
@@ -122,27 +170,20 @@ class Summarizer:
             messages=[message],
             offer=NO_TOOLS,
             aside=self.run.config(),
-            is_background=self.run.is_background,
+            has_own_model=self.run.summary_provider is not None,
         )
 
-    def _ask(self, request: ModelInput) -> Steps[str]:
+    def _ask(self, request: ModelInput) -> Steps[Summary]:
         waits = 0
         while True:
             try:
                 reply = yield self.sender(request)
                 break
             except Exception as error:
-                failure, waits = classify(error), waits + 1
+                failure = classify(error)
+                waits += 1
                 is_worth_waiting = waits <= _MAX_WAITS and failure.kind != "timeout"
                 if not (is_worth_waiting and (yield from wait_before_retry(self.run, failure, waits - 1))):
                     raise
-        usage = self.provider.usage(reply)
-        self.usage["calls"] += 1
-        self.usage["prompt_tokens"] += usage.prompt
-        self.usage["cached_tokens"] += usage.cached
-        self.usage["output_tokens"] += usage.output
-        if usage.written:
-            self.usage["written_tokens"] = self.usage.get("written_tokens", 0) + usage.written
-        summary, named = rules.split_rules(rules.accepted(reply, self.provider.ending(reply), self.run.setup.redactor))
-        self.named_rules += named
-        return summary
+        self._used += self.provider.usage(reply)
+        return Summary(*split_rules(accepted(reply, self.provider.ending(reply), self.run.setup.redactor)))

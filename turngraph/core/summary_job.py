@@ -1,33 +1,27 @@
 """One summary to write, as a value: what it reads, how long it may be, and a key that any edit changes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from langchain_core.messages import AnyMessage
-
+from turngraph.compression.job import CompactionJob
+from turngraph.compression.plan import summary as summaries
 from turngraph.compression.plan.summary import (
     SUMMARY_OVERRUN,
     UnusableSummary,
-    summary_budget,
     unsummarized,
-    with_summary,
 )
+from turngraph.compression.summary_request import request_for
 from turngraph.compression.text import abridge
 from turngraph.compression.view import handoff
-from turngraph.compression.view.view import indexes_in_view, window_start
+from turngraph.compression.view.view import window_start
 from turngraph.core.effects import Steps
-from turngraph.core.engine_summarizer import EngineSummarizer
 from turngraph.core.model_input import NextRequest, Sender
-from turngraph.core.summarizer import Summarizer
+from turngraph.core.summarizer import EngineSummarizer, Summarizer, Summary
 from turngraph.core.thread import Run, ThreadState
 from turngraph.models.failures import classify
-from turngraph.models.tokens import count_message, count_messages, count_text
 from turngraph.state.messages import content_hash, fingerprint
 from turngraph.state.records import Compaction, StartedSummary, Trigger
 from turngraph.storage.summaries import FORMAT, Written
-
-_CATCH_UP_WINDOWS = 8
-"""The most history, in windows, that one summary reads to make up for those that were not written."""
 
 
 def key_prefix(run: Run, thread: ThreadState) -> str:
@@ -42,8 +36,7 @@ def key_of(run: Run, thread: ThreadState, stop: int, focus: str | None = None) -
 
 
 def space_for_summary(request: NextRequest, draft: Compaction) -> int:
-    job = request.job("manual")
-    return job.limits.usable - job.tokens(with_summary(draft, "."))
+    return summaries.space_for_summary(request.job("manual"), draft)
 
 
 @dataclass(frozen=True)
@@ -56,47 +49,46 @@ class SummaryJob:
     @cached_property
     def started(self) -> StartedSummary:
         thread = self.request.thread
-        stop, covers = len(thread.transcript), window_start(thread.transcript, self.draft)
+        stop = len(thread.transcript)
+        covers = window_start(thread.transcript, self.draft)
         key = key_of(self.request.run, thread, stop, self.focus)
         return {"key": key, "stop": stop, "covers": covers, "trigger": self.trigger}
 
+    @cached_property
+    def _compaction(self) -> CompactionJob:
+        return replace(self.request.job(self.trigger), focus=self.focus)
+
     def write(self, sender: Sender) -> Steps[Written]:
-        request, transcript, record = self.request, self.request.thread.transcript, self.request.thread.record
-        kept, window = set(indexes_in_view(transcript, self.draft)), request.limits.window
-        leaving = [transcript[index] for index in indexes_in_view(transcript, record) if index not in kept]
-        missed = [transcript[index] for index in unsummarized(transcript, record)]
-        caught_up = _newest_within(missed, window * _CATCH_UP_WINDOWS)
-        previous = next(filter(None, (r.get("handoff", {}).get(handoff.SUMMARY) for r in (record, self.draft))), "")
-        budget = summary_budget(count_messages([*caught_up, *leaving]) + count_text(previous), window)
-        budget = min(budget, space_for_summary(request, self.draft))
+        run = self.request.run
+        wanted = request_for(self._compaction, self.draft)
         summarizer = (
-            EngineSummarizer(request, budget, self.focus)
-            if request.run.engine.writes_summaries
-            else Summarizer(request, sender, budget, self.focus)
+            EngineSummarizer(run)
+            if run.engine.writes_summaries
+            else Summarizer(self.request, sender, wanted.max_tokens)
         )
-        text, error, is_unreachable = "", "", False
+        summary = Summary("", [])
+        error = ""
+        is_unreachable = False
         try:
-            text = yield from summarizer.summary_of(caught_up, leaving, previous)
-            text = abridge(text, int(budget * SUMMARY_OVERRUN))
+            summary = yield from summarizer.summary_of(wanted)
         except Exception as raised:  # noqa: BLE001 - any provider's; the thread must go on
             failure = classify(raised)
-            error = request.run.setup.redactor(failure.message) or type(raised).__name__
+            error = run.setup.redactor(failure.message) or type(raised).__name__
             is_unreachable = failure.kind in ("authentication", "network") and not isinstance(raised, UnusableSummary)
-        read = (index + 1 for index in reversed(range(len(transcript))) if transcript[index].id in summarizer.also_read)
+        transcript = self.request.thread.transcript
+        read = [index + 1 for index, message in enumerate(transcript) if message.id in summary.also_read]
         return Written(
             version=FORMAT,
-            text=text,
-            rules=summarizer.named_rules,
-            covers=max(next(read, 0) if summarizer.also_read else 0, self.started["covers"]),
-            has_gap=len(caught_up) < len(missed),
+            text=abridge(summary.text, int(wanted.max_tokens * SUMMARY_OVERRUN)),
+            rules=summary.rules,
+            covers=max([*read, self.started["covers"]]),
+            has_gap=wanted.has_gap,
             error=error,
             is_unreachable=is_unreachable,
             usage=summarizer.usage,
         )
 
-
-def _newest_within(messages: list[AnyMessage], tokens: int) -> list[AnyMessage]:
-    start = len(messages)
-    while start and (tokens := tokens - count_message(messages[start - 1])) >= 0:
-        start -= 1
-    return messages[start:]
+    def record_with(self, written: Written) -> Compaction:
+        return summaries.with_new_summary(
+            self._compaction, self.draft, written["text"], written["rules"], written["covers"], written["has_gap"]
+        )

@@ -1,27 +1,29 @@
-"""Which files a call may have changed in a way that cannot be followed. Their known text is then dropped."""
+"""What a command or an unknown tool does to files, as far as its text shows."""
 
 import posixpath
 import re
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from turngraph.compression.actions import Action
 from turngraph.state.messages import strings_in
 
 _SCANNED_CHARS = 200_000
+_PROGRAM_CHARS = 500
 _COMMANDS = re.compile(r"&&|\|\||[;|\n]|\$\(|`")
-_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
-_HARMLESS_REDIRECT = re.compile(r"\d?>\s*(?:&\d|/dev/null)")
+_QUOTED = re.compile(r"'[^']*+'|\"[^\"]*+\"")
+_HARMLESS_REDIRECT = re.compile(r"\d?> {0,4}(?:&\d|/dev/null)")
 _LAUNCHERS = re.compile(
-    r"^[\s(]*(?:\w+=\S*\s+|(?:sudo|time|env|npx|bunx|xargs|timeout \S+|(?:uv|poetry) run|python\S* -m)\s+)*"
+    r"^[\s(]*+(?:\w++=\S*+\s++|(?:sudo|time|env|npx|bunx|xargs|timeout \S++|(?:uv|poetry) run|python\S*+ -m)\s++)*"
 )
+_ONLY_LOOKS = re.compile(r"(?:cat|head|tail|less|[ef]?grep|rg|ls|wc|nl|cd|pwd|sed|awk|find|sort|uniq|cut|git diff)\b")
 _ONLY_READS = re.compile(
     r"(?:cat|head|tail|less|[ef]?grep|rg|ls|wc|diff|cmp|stat|file|nl|echo|printf|cd|sed|awk|find|sort|uniq|cut|jq|"
     r"pytest|mypy|pyright|tsc|vitest|jest|(?:go|cargo|npm|pnpm|yarn|bun) (?:run )?(?:test|vet|build)|"
     r"git (?:-C \S+ )?(?:add|blame|commit|diff|grep|log|ls-files|show|status))(?:\s|$)"
 )
 _ONLY_USED = re.compile(
-    r"(?:^|[;&|]\s*)(?:(?:bash|sh|python[\d.]*|node|tsx|ruby|source|cp)(?: -[abd-z]+)* |\.?/)[\w./~-]+"
+    r"(?:^|[;&|] {0,4})(?:(?:bash|sh|python[\d.]*|node|tsx|ruby|source|cp)(?: -[abd-z]++)*+ |\.?/)[\w./~-]+"
 )
 """A script that is run, or a file that is copied."""
 _IN_PLACE = re.compile(r"\b(?:sed|perl|awk)\b.*\s(?:-[a-zA-Z]*i|--in-place)|\s--(?:write|fix)\b|\s-(?:exec|delete)\b")
@@ -32,37 +34,128 @@ _REWRITES_THE_TREE = re.compile(
     r"(?:black|isort|gofmt|(?:ruff|cargo|go|dotnet) f(?:orma|m)t|"
     r"(?:npm|pnpm|yarn|bun|make) (?:run )?\S*(?:format|fmt|fix))\b(?!.*--check)"
 )
+_NAME = re.compile(r"[\w.+@~-]+")
+_HEREDOC = re.compile(r"""<<-? {0,4}["']?(\w{1,40})""")
+_SHELL_WORD = re.compile(r""">>?|[;|&\n()<]|(?:'[^']*+'|"(?:[^"\\]|\\.)*+"|\\.|[^\s'"\\;|&<>()])++""", re.DOTALL)
+_PATCHED = re.compile(r"^\*\*\* (?:Update|Add|Delete) File: (.{1,300})", re.MULTILINE)
+_MAY_WRITE = re.compile(r">|\b(?:sed|perl|tee|mv|cp|rm|touch)\b")
 
 
-@lru_cache(4096)
 def normal_path(path: str) -> str:
     return posixpath.normpath(path.strip().removeprefix("file://").replace("\\", "/"))
 
 
-def may_be_one_file(first: str, second: str) -> bool:
-    """We do not know a tool's working folder, so `src/a.py` may be `/project/src/a.py`."""
-    shorter, longer = sorted((re.sub(r"^(?:[~/]|\.\./)+", "", path).casefold() for path in (first, second)), key=len)
-    return f"/{longer}".endswith(f"/{shorter}")
+def _names_in(text: str) -> list[str]:
+    return [word.rstrip(".+@~-") for word in _NAME.findall(text.casefold())]
 
 
-def unfollowed_changes(action: Action) -> Callable[[str], bool] | None:
-    """A test for the paths that the call may have changed, besides its own target. None if there can be none."""
+def name_of(path: str) -> str:
+    """The last word of the file's name, by which a text that mentions the file is recognised."""
+    return "".join(_names_in(path[-_PROGRAM_CHARS:])[-1:])
+
+
+@dataclass(frozen=True)
+class Changes:
+    """The files that a call may have changed. Call it with a path to ask about one."""
+
+    names: frozenset[str] = frozenset()
+    path: str = ""
+    """If the call gave a path, only other spellings of that path."""
+    is_everything: bool = False
+
+    def __call__(self, path: str) -> bool:
+        if not self.path:
+            return self.is_everything or name_of(path) in self.names
+        # We do not know a tool's working folder, so `src/a.py` may be `/project/src/a.py`.
+        shorter, longer = sorted((each.lstrip("~/.").casefold() for each in (path, self.path)), key=len)
+        return longer == shorter or longer.endswith((f"/{shorter}", f"/.{shorter}"))
+
+
+def _programs(command: str) -> tuple[list[str], list[str]]:
+    """The simple commands in it, without their quoted text, and each again without what only launches it."""
+    plain = _QUOTED.sub("''", _HARMLESS_REDIRECT.sub("", command[:_SCANNED_CHARS]))
+    parts = [part[:_PROGRAM_CHARS] + (">" if ">" in part else "") for part in _COMMANDS.split(plain) if part.strip()]
+    return parts, [_LAUNCHERS.sub("", part) for part in parts]
+
+
+def only_looks(action: Action) -> bool:
+    """Whether the call only shows what is in files, so that the word "error" in its output reports none."""
+    if action.kind != "shell":
+        return action.kind in ("search", "read")
+    parts, programs = _programs(action.target[:_PROGRAM_CHARS])
+    return all(_ONLY_LOOKS.match(each) and ">" not in each for each in programs) and not any(
+        map(_IN_PLACE.search, parts)
+    )
+
+
+def unfollowed_changes(action: Action) -> Changes | None:
+    """What the call may have changed, besides its own target. None if it can have changed nothing."""
     if action.kind in ("write", "edit"):
-        return lambda path: may_be_one_file(path, normal_path(action.target))
+        path = normal_path(action.target)
+        return Changes(frozenset([name_of(path)]), path)
     if action.kind == "other":  # A patch tool, a script, a move or a sub-agent: any that is told of the file.
-        return _named_in("\n".join(strings_in(action.call["args"]))[:_SCANNED_CHARS])
+        return Changes(frozenset(_names_in("\n".join(strings_in(action.call["args"]))[:_SCANNED_CHARS])))
     if action.kind != "shell":
         return None
-    command = _HARMLESS_REDIRECT.sub("", action.target[:_SCANNED_CHARS])
-    parts = [part for part in _COMMANDS.split(_QUOTED.sub("''", command)) if part.strip()]
-    programs = [_LAUNCHERS.sub("", part) for part in parts]
-    in_place = [part for part in parts if _IN_PLACE.search(part[:1000])]
+    parts, programs = _programs(action.target)
+    in_place = list(filter(_IN_PLACE.search, parts))
     if any(map(_REWRITES_THE_TREE.match, programs)) or any(map(_NAMES_NO_FILE.search, in_place)):
-        return lambda _: True
-    only_reads = not in_place and all(_ONLY_READS.match(program) and ">" not in program for program in programs)
-    return None if only_reads else _named_in(_ONLY_USED.sub("", command))
+        return Changes(is_everything=True)
+    if not in_place and all(_ONLY_READS.match(program) and ">" not in program for program in programs):
+        return None
+    return Changes(frozenset(_names_in(_ONLY_USED.sub("", action.target[:_SCANNED_CHARS]))))
 
 
-def _named_in(text: str) -> Callable[[str], bool]:
-    folded = text.casefold()
-    return lambda path: posixpath.basename(path).casefold() in folded
+def files_written(action: Action) -> list[str]:
+    """The files that a command or a patch plainly writes, moves or removes. What a script does is not seen."""
+    if action.kind == "other":
+        return [path for text in strings_in(action.call["args"]) for path in _PATCHED.findall(text[:_SCANNED_CHARS])]
+    command = action.target[:_SCANNED_CHARS]
+    if action.kind != "shell":
+        return []
+    paths: list[str] = _PATCHED.findall(command)
+    words: list[str] = []
+    for word in [*_SHELL_WORD.findall(_without_documents(command)), ";"] if _MAY_WRITE.search(command) else ():
+        if word in (";", "|", "&", "\n", "(", ")"):
+            paths += _written_by(words)
+            words = []
+        else:
+            words.append(word)
+    paths = [path.strip("'\"") for path in paths]
+    return [path for path in paths if path and not path.startswith("/dev/") and not set(path) & set("$`{\n")]
+
+
+def _without_documents(command: str) -> str:
+    """Without the text of here-documents, which is data and no command."""
+    kept = []
+    end = None
+    for line in command.split("\n"):
+        if end is None:
+            kept.append(line)
+            opened = _HEREDOC.search(line)
+            end = opened[1] if opened else None
+        elif line.strip() == end:
+            end = None
+    return "\n".join(kept)
+
+
+def _written_by(words: Sequence[str]) -> Iterator[str]:
+    if words[:1] in (["[["], ["test"]):
+        return
+    arguments = []
+    for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
+        if before in (">", ">>"):
+            yield word
+        elif word not in (">", ">>", "<") and before != "<" and not (word.isdigit() and after.startswith(">")):
+            arguments.append(word)
+    program, *rest = _LAUNCHERS.sub("", " ".join(word.replace(" ", "\0") for word in arguments)).split(" ")
+    if program == "git" and rest[:1] in (["mv"], ["rm"]):
+        program, *rest = rest
+    names = [word.replace("\0", " ") for word in rest if not word.startswith("-") and word not in ("''", '""')]
+    if program in ("tee", "mv", "rm", "touch"):
+        yield from names
+    elif program == "cp":
+        yield from names[-1:]
+    elif program in ("sed", "perl") and _IN_PLACE.search(" ".join([program, *rest])[:_PROGRAM_CHARS]):
+        scripts = sum(1 for word in rest if word in ("-e", "-f", "-pe"))
+        yield from names[max(scripts, 1) :]

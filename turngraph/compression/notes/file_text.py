@@ -1,15 +1,19 @@
-"""What is known of each file's text, from replaying its reads, writes and edits in order."""
+"""What is known of each file's current text, from replaying its reads, writes and edits in order."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from langchain_core.messages import AnyMessage
 
 from turngraph.compression.actions import Exchange
 from turngraph.compression.job import Unspill
-from turngraph.compression.redaction import Redactor, redacted_words
-from turngraph.state.memo import per_message_and
+from turngraph.compression.redaction import MAX_SCANNED_CHARS
+from turngraph.state.memo import per_message
+from turngraph.state.messages import payload_of, spill_of
 
 DISTINCT_CHARS = 12
 """A shorter line, such as a closing brace, says nothing about where in a file it is."""
@@ -19,14 +23,15 @@ NEAR_AN_EDIT = 25
 HALF_WEIGHT_LINES = 150
 """A narrow read says that those very lines matter; a read of thousands says little about any one."""
 
-_GUTTER = re.compile(r" {0,8}\d{1,7}(?:\t|→|\| ?|$)")
-_RANGE_ARGUMENT = re.compile(r"offset|limit|range|line|start|head|tail", re.IGNORECASE)
+_SURE_OVERLAP_CHARS = 30
+_GUTTER = re.compile(r" {0,8}(\d{1,7})(?:\t|→|\| ?|$)")
+_RANGE_ARGUMENT = re.compile(r"offset|limit|range|line|start|head|tail|page", re.IGNORECASE)
 _PATTERN = re.compile(r"\A\^|\.[*+]|\\[dsw]")
 """Old text with these in it may be a regular expression."""
-_MORE_FOLLOWS = re.compile(r"(?:\.\.\. ?)?[\[(](?=.*\d).*(?:more lines|offset=|truncated|[Ss]howing lines).*[\])]")
-"""The last line of a read that stopped early. It is the tool's, and not the file's."""
-_MAX_GAP_LINES = 8
-_MAX_PLACES = 20
+_TOOLS_NOTE = re.compile(
+    r"[\[(<][^\[(<]{0,200}(?:more lines|more characters|offset=|truncated|clipped|[Ss]howing lines).{0,200}[\])>]$"
+)
+"""A note at the end of a line that a read stopped early. It is the tool's, and not the file's."""
 
 
 @dataclass(slots=True)
@@ -35,110 +40,240 @@ class Line:
     seen: int
     """The position of the call that last showed it, or edited near it."""
     weight: float
-    follows_gap: bool = False
+
+
+@dataclass
+class Stretch:
+    """Lines that follow each other in the file."""
+
+    lines: list[Line]
+    start: int | None
+    """The number of the first line, if anything is known of it."""
+    is_exact: bool = False
+
+
+class Page(NamedTuple):
+    """What one read shows."""
+
+    runs: list[tuple[int | None, list[str]]]
+    """Lines that follow each other, with the number of the first if the tool gave it."""
+    is_cut: bool
+
+
+@per_message
+def page_in(result: AnyMessage) -> Page:
+    """The tool's line numbers and notes are taken off, since they are not in the file."""
+    text = payload_of(result)
+    lines = text[:MAX_SCANNED_CHARS].rstrip("\n").split("\n")
+    is_cut = len(text) > MAX_SCANNED_CHARS
+    if is_cut:
+        lines.pop()
+    gutters = [_GUTTER.match(line) for line in lines]
+    numbers = [int(gutter[1]) for gutter in gutters if gutter]
+    in_order = sum(1 for before, after in pairwise(numbers) if after == before + 1)
+    is_numbered = in_order * 2 >= len(numbers) - 1 and len(numbers) * 2 > min(len(lines), 8)
+    runs: list[tuple[int | None, list[str]]] = []
+    expected = -1
+    for position, (line, gutter) in enumerate(zip(lines, gutters, strict=True)):
+        if line.endswith(("]", ")", ">")) and _TOOLS_NOTE.search(line[-300:]):
+            is_cut = True
+            continue
+        if is_numbered and not gutter:
+            continue
+        number = int(gutter[1]) if is_numbered and gutter else position
+        if number != expected:
+            runs.append((number if is_numbered else None, []))
+        runs[-1][1].append(line[gutter.end() :] if is_numbered and gutter else line)
+        expected = number + 1
+    while is_cut and not is_numbered and runs and len(runs[-1][1]) > 1 and not runs[-1][1][-1]:
+        runs[-1][1].pop()  # The blank line before a note is the tool's too.
+    return Page(runs, is_cut)
+
+
+def _range_arguments(exchange: Exchange) -> dict[str, Any]:
+    return {
+        name: value for name, value in exchange.action.call["args"].items() if value and _RANGE_ARGUMENT.search(name)
+    }
+
+
+def reads_in_part(exchange: Exchange) -> bool:
+    """Whether the read may have shown less than the whole file."""
+    return bool(_range_arguments(exchange) or spill_of(exchange.result)) or page_in(exchange.result).is_cut
 
 
 @dataclass
 class KnownFile:
-    lines: list[Line] = field(default_factory=list)
+    stretches: list[Stretch] = field(default_factory=list)
     is_whole: bool = False
 
-    def read(self, texts: Sequence[str], when: int, is_partial: bool) -> None:
-        distinct = distinct_lines(texts) if self.lines else set()
-        known = {line.text: line.weight for line in self.lines if line.text in distinct}
+    def read(self, texts: Sequence[str], start: int | None, is_exact: bool, when: int) -> None:
         weight = HALF_WEIGHT_LINES / (HALF_WEIGHT_LINES + len(texts))
-        fresh = [Line(text, when, max(weight, known.get(text, 0))) for text in texts]
-        self._splice(self._stretch_with(distinct) if is_partial else range(len(self.lines)), fresh)
-        self.is_whole = self.is_whole or not is_partial
+        self._learn(Stretch([Line(text, when, weight) for text in texts], start, is_exact))
+
+    def read_whole(self, texts: Sequence[str], when: int) -> None:
+        known = {line.text: line.weight for stretch in self.stretches for line in stretch.lines}
+        self.forget()
+        self.read(texts, 1, True, when)
+        for line in self.stretches[0].lines:
+            if _is_distinct(line.text):
+                line.weight = max(line.weight, known.get(line.text, 0))
+        self.is_whole = True
+
+    def forget(self) -> None:
+        self.stretches = []
+        self.is_whole = False
+
+    def _learn(self, new: Stretch) -> None:
+        """Join it to the stretches that it overlaps. One that it contradicts is out of date."""
+        others = []
+        for old in sorted(self.stretches, key=lambda stretch: not stretch.is_exact):
+            shift = _shift(old, new)
+            if shift is None:
+                if not _should_have_met(old, new):
+                    others.append(old)
+            elif _agree(old, new, shift):
+                new = _joined(old, new, shift)
+            elif old.is_exact and new.is_exact:  # The file was changed in a way that no call showed.
+                self.forget()
+                others = []
+                break
+            else:
+                self.is_whole = False
+        self.stretches = sorted([*others, new], key=lambda stretch: (stretch.start is None, stretch.start))
 
     def edit(self, old: str, new: str, when: int) -> None:
-        whole = "\n".join(line.text for line in self.lines)
-        at = whole.find(old) if old else -1
-        if at < 0 or whole.find(old, at + len(old)) > 0:
-            span = self._forget(old, whole)
-            fresh = [Line(text, when, EDIT_WEIGHT) for text in new.split("\n")]
-            self._splice(span, fresh)
-        else:
-            span = range(whole.count("\n", 0, at), whole.count("\n", 0, at + len(old)) + 1)
-            before, after = whole[:at].rpartition("\n")[2], whole[at + len(old) :].partition("\n")[0]
-            fresh = [Line(text, when, EDIT_WEIGHT) for text in (before + new + after).split("\n")]
-            fresh[0].follows_gap = self.lines[span.start].follows_gap
-            self.lines[span.start : span.stop] = fresh
-        for line in self.lines[max(span.start - NEAR_AN_EDIT, 0) : span.start + len(fresh) + NEAR_AN_EDIT]:
-            line.seen, line.weight = when, max(line.weight, 1)
+        places = self._places_of(old)
+        if not places and old and not self.is_whole and not _PATTERN.search(old):
+            if not any(map(_is_distinct, old.split("\n"))):
+                self._renumber_after(None, new.count("\n") - old.count("\n"))
+                return
+            self.read(old.split("\n"), None, False, when)
+            places = self._places_of(old)
+        if len(places) != 1:
+            self.forget()
+            return
+        stretch, text, at = places[0]
+        first = text.count("\n", 0, at)
+        last = first + old.count("\n")
+        before = text[text.rfind("\n", 0, at) + 1 : at]
+        after = text[at + len(old) :].partition("\n")[0]
+        fresh = [Line(line, when, EDIT_WEIGHT) for line in (before + new + after).split("\n")]
+        stretch.lines[first : last + 1] = fresh
+        for line in stretch.lines[max(first - NEAR_AN_EDIT, 0) : first + len(fresh) + NEAR_AN_EDIT]:
+            line.seen = when
+            line.weight = max(line.weight, 1)
+        self._renumber_after(stretch.start, new.count("\n") - old.count("\n"))
 
-    def _forget(self, old: str, whole: str) -> range:
-        """For an edit that we cannot place exactly: drop what it may have replaced, and say where the new text goes."""
-        places = list(re.finditer(re.escape(old), whole)) if old else []
-        if 1 < len(places) <= _MAX_PLACES:
-            for place in reversed(places):
-                self._splice(range(whole.count("\n", 0, place.start()), whole.count("\n", 0, place.end()) + 1), [])
-            return range(len(self.lines), len(self.lines))
-        stale = {text.strip() for text in distinct_lines(old.split("\n"))}
-        span = self._stretch_with({line.text for line in self.lines if line.text.strip() in stale})
-        is_elsewhere = stale and not self.is_whole and not _PATTERN.search(old)
-        if places or not (span or is_elsewhere):
-            self.lines, self.is_whole, span = [], False, range(0)
-        return span
+    def _places_of(self, old: str) -> list[tuple[Stretch, str, int]]:
+        """Up to two in each stretch, which is enough to tell that an edit is ambiguous."""
+        places = []
+        for stretch in self.stretches if old else ():
+            text = "\n".join([line.text for line in stretch.lines])
+            first = text.find(old)
+            if first >= 0:
+                places += [(stretch, text, at) for at in (first, text.find(old, first + len(old))) if at >= 0]
+        return places
+
+    def _renumber_after(self, start: int | None, added: int) -> None:
+        for stretch in self.stretches if added else ():
+            if start is None:
+                stretch.is_exact = stretch.is_exact and stretch.start == 1
+            elif stretch.start is not None and stretch.start > start:
+                stretch.start += added
 
     def replace_all(self, old: str, new: str, when: int) -> None:
-        if not old or "\n" in old or _PATTERN.search(old):
-            self.lines = []
-        for line in self.lines:
-            if old in line.text:
-                line.text, line.seen = line.text.replace(old, new), when
-
-    def _splice(self, span: range, fresh: list[Line]) -> None:
-        """Put in lines whose neighbours in the file are not known."""
-        for line in (*fresh[:1], *self.lines[span.stop : span.stop + 1]):
-            line.follows_gap = True
-        self.lines[span.start : span.stop] = fresh
-
-    def _stretch_with(self, texts: Collection[str]) -> range:
-        """The stretch of known lines that holds the most of `texts`; the empty end of the file if none does."""
-        best, start, last, hits, most = range(len(self.lines), len(self.lines)), 0, 0, 0, min(len(texts), 2) - 1
-        for index, line in enumerate(self.lines):
-            if line.text in texts:
-                if not hits or index - last > _MAX_GAP_LINES:
-                    start, hits = index, 0
-                last, hits = index, hits + 1
-                if hits > most:
-                    best, most = range(start, index + 1), hits
-        return best
+        if not old or "\n" in old + new or _PATTERN.search(old):
+            self.forget()
+        for line in (line for stretch in self.stretches for line in stretch.lines if old in line.text):
+            line.text = line.text.replace(old, new)
+            line.seen = when
 
 
-def distinct_lines(texts: Sequence[str]) -> set[str]:
-    return {text for text in texts if len(text.strip()) >= DISTINCT_CHARS}
+def _is_distinct(text: str) -> bool:
+    return len(text.strip()) >= DISTINCT_CHARS
 
 
-def lines_shown(text: str) -> list[str]:
-    """Line numbers cost tokens and go stale with the first edit, so a gutter of them is taken off."""
-    lines = text.split("\n")
-    numbered = [line[gutter.end() :] for line in lines if (gutter := _GUTTER.match(line))]
-    return numbered if len(numbered) * 2 > len(lines) else lines
+def _places(stretch: Stretch) -> dict[str, int]:
+    """The position of each distinct line that occurs once."""
+    texts = [line.text.strip() for line in stretch.lines]
+    counts = Counter(texts)
+    return {text: at for at, text in enumerate(texts) if counts[text] == 1 and len(text) >= DISTINCT_CHARS}
 
 
-@per_message_and
-def _lines_read(result: AnyMessage, redact: Redactor) -> list[str]:
-    return lines_shown(redacted_words(result, redact))
+def _shift(old: Stretch, new: Stretch) -> int | None:
+    """The position in `old` at which `new` starts, if they overlap or touch: by their numbers, or else their text."""
+    if old.is_exact and new.is_exact and old.start and new.start:
+        shift = new.start - old.start
+        return shift if -len(new.lines) <= shift <= len(old.lines) else None
+    in_old = _places(old)
+    evidence: Counter[int] = Counter()
+    for text, at in _places(new).items():
+        if text in in_old:
+            evidence[in_old[text] - at] += len(text)
+    best = evidence.most_common(1)
+    return best[0][0] if best and best[0][1] >= _SURE_OVERLAP_CHARS else None
 
 
-def known_file(touches: Iterable[tuple[int, Exchange]], redact: Redactor, whole: Unspill) -> KnownFile:
-    """Redacted whole, before any passage is chosen: a piece of a private key does not look like one."""
+def _should_have_met(old: Stretch, new: Stretch) -> bool:
+    """Whether `old` lies inside `new` by its rough numbers, though they share no text."""
+    if old.start is None or new.start is None:
+        return False
+    return new.start <= old.start and old.start + len(old.lines) <= new.start + len(new.lines)
+
+
+def _agree(old: Stretch, new: Stretch, shift: int) -> bool:
+    pairs = zip(old.lines[max(shift, 0) :], new.lines[max(-shift, 0) :], strict=False)
+    return all(first.text.rstrip() == second.text.rstrip() for first, second in pairs)
+
+
+def _joined(old: Stretch, new: Stretch, shift: int) -> Stretch:
+    for known, line in zip(old.lines[max(shift, 0) :], new.lines[max(-shift, 0) :], strict=False):
+        line.weight = max(line.weight, known.weight)
+    lines = [*old.lines[: max(shift, 0)], *new.lines, *old.lines[shift + len(new.lines) :]]
+    if new.start is not None and (new.is_exact or not old.is_exact):
+        return Stretch(lines, max(new.start - max(shift, 0), 1), new.is_exact)
+    return Stretch(lines, old.start and max(old.start + min(shift, 0), 1), old.is_exact)
+
+
+def _first_line(arguments: dict[str, Any], count: int) -> int | None:
+    """Where a read without line numbers roughly starts. An offset counts lines only if the limit does."""
+    numbers = {name.lower(): value for name, value in arguments.items() if isinstance(value, int)}
+    if numbers.keys() == {"offset", "limit"} and numbers["limit"] == count:
+        return numbers["offset"]
+    return next((value for name, value in numbers.items() if "start" in name and "line" in name), None)
+
+
+def _take_read(file: KnownFile, exchange: Exchange, result: AnyMessage, when: int) -> None:
+    arguments = _range_arguments(exchange)
+    page = page_in(result)
+    if arguments.get("start_column", 1) != 1:
+        return
+    if not arguments and not page.is_cut and len(page.runs) == 1 and page.runs[0][0] in (None, 1):
+        file.read_whole(page.runs[0][1], when)
+        return
+    for position, (number, texts) in enumerate(page.runs):
+        if number is not None:
+            file.read(texts, max(number, 1), number > 0, when)
+        elif position == 0 and arguments.keys() <= {"limit", "head"}:
+            file.read(texts, 1, True, when)
+        else:
+            file.read(texts, None if position else _first_line(arguments, len(texts)), False, when)
+
+
+def known_file(touches: Iterable[tuple[int, Exchange]], whole: Unspill) -> KnownFile:
     file = KnownFile()
     for when, exchange in touches:
         action = exchange.action
-        if action.kind == "read" and (result := whole(exchange.result)):
-            is_partial = any(map(_RANGE_ARGUMENT.search, action.call["args"]))
-            lines = _lines_read(result, redact)
-            file.read(lines[:-1] if _MORE_FOLLOWS.fullmatch(lines[-1][:300]) else lines, when, is_partial)
+        if action.kind == "read":
+            if result := whole(exchange.result):
+                _take_read(file, exchange, result, when)
         elif action.kind == "write":
-            file = KnownFile([Line(text, when, 1) for text in redact(action.content).split("\n")], is_whole=True)
-        elif action.kind == "edit" and not action.edits:  # changed in a way that cannot be followed
-            file = KnownFile()
+            file = KnownFile([Stretch([Line(text, when, 1) for text in action.content.split("\n")], 1, True)], True)
+        elif not action.edits:  # It was changed in a way that cannot be followed.
+            file.forget()
         for old, new in action.edits:
             if action.replaces_all:
-                file.replace_all(redact(old), redact(new), when)
+                file.replace_all(old, new, when)
             else:
-                file.edit(redact(old), redact(new), when)
+                file.edit(old, new, when)
     return file

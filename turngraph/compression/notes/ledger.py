@@ -1,40 +1,37 @@
-"""The ledger: files, commands and ids, kept by code so that they do not depend on the summary."""
+"""The ledger: the files that were changed and read, the ids in use, and the deferred tools that were loaded."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from turngraph.compression.actions import Exchange
-from turngraph.compression.notes.paths import SHORT
-from turngraph.compression.plan.digests import outcome_of
-from turngraph.compression.redaction import Redactor
-from turngraph.compression.text import head_and_tail, one_line
-from turngraph.compression.view.markers import defused_for_handoff
-from turngraph.models.tokens import count_text
-from turngraph.state.messages import as_json, ref_of, text_of
+from langchain_core.messages import AnyMessage
 
-CHANGED, READ, COMMANDS, CALLS, IDS, TOOLS = (
-    "Files changed",
-    "Files read",
-    "Commands run",
-    "Other calls",
-    "Ids in use",
-    "Deferred tools loaded",
-)
-_WEIGHTS = {CHANGED: 8.0, READ: 3.0, COMMANDS: 1.5, CALLS: 0.7, IDS: 2.0, TOOLS: 8.0}
+from turngraph.compression.actions import Exchange
+from turngraph.compression.notes.changes import files_written
+from turngraph.compression.notes.file_text import reads_in_part
+from turngraph.compression.notes.note import LOOKBACK, Note, Sources, share_of_room
+from turngraph.compression.notes.paths import short_path, with_folder_note
+from turngraph.compression.redaction import Redactor, redacted_words
+from turngraph.compression.text import one_line
+from turngraph.models.tokens import count_text
+from turngraph.state.memo import per_message_and
+
+CHANGED = "Files changed"
+PERHAPS_CHANGED = "Files named as output by a command that failed"
+READ = "Files read"
+READ_IN_PART = "Files read in part"
+IDS = "Ids in use"
+TOOLS = "Deferred tools loaded"
+_WEIGHTS = {CHANGED: 8.0, PERHAPS_CHANGED: 4.0, READ: 3.0, READ_IN_PART: 3.0, IDS: 2.0, TOOLS: 8.0}
+_FILE_GROUPS = (CHANGED, PERHAPS_CHANGED, READ, READ_IN_PART)
+"""A file is listed once, under the first of these that is true of it."""
 _HALF_WEIGHT_AGE = 30
 _CANDIDATES = 400
 _SCANNED_RESULTS = 100
 _SCANNED_CHARS = 20_000
-_COMMAND_CHARS = 300
-_CALL_CHARS = 160
-_WORTH_A_REF = 2000
-"""Characters of output."""
-_ONLY_LOOKS = re.compile(
-    r"""(?:(?:grep|rg|ls|cat|head|tail|wc|pwd|which)\b(?:"[^"`$]*+"|'[^']*+'|[^"'|;&>`$\n])*+(?:\| *|$))+"""
-)
+_ENTRY_CHARS = 300
 _ID_NAME = re.compile(r"(?:^|[_-])(?:ids?|uuid|number|sha|url|ur[in]|arn|slug|branch)$|[a-z](?:Ids?|ID|Url|Number)$")
-_STATED_ID = re.compile(r"""\b([A-Za-z][\w-]{0,30}+)\\?["']?: ?\\?["']?([\w][\w./:#@-]{2,120}+)""")
+_STATED_ID = re.compile(r"""(?<![\w\\-])([A-Za-z][\w-]{0,30}+)\\?["']?: ?\\?["']?(\w[\w./:#@-]{2,120}+)""")
 
 
 @dataclass
@@ -45,72 +42,62 @@ class _Entry:
     position: int = 0
 
 
-def ledger_of(exchanges: Sequence[Exchange], budget: int, redact: Redactor, folder: str) -> str:
-    """Entries compete for the budget by how often and how lately they were used, for each token that they cost."""
-    entries: dict[tuple[str, str], _Entry] = {}
+def write(sources: Sources, tokens: int) -> str:
+    """Entries compete for the budget by how often and how lately they were used."""
+    exchanges = sources.finished
+    entries: dict[tuple[bool, str], _Entry] = {}
     for position, exchange in enumerate(exchanges):
         age = len(exchanges) - position
-        for group, text in _facts(exchange, scan_result=age <= _SCANNED_RESULTS):
-            entry = entries.setdefault((group, text), _Entry(group, text))
+        for group, text in _facts(exchange, age, sources.job.redact):
+            is_file = group in _FILE_GROUPS
+            entry = entries.setdefault((is_file, text if is_file else text.partition(" (")[0]), _Entry(group, text))
+            if is_file:
+                entry.group = min(entry.group, group, key=_FILE_GROUPS.index)
             entry.score += _WEIGHTS[group] / (1 + age / _HALF_WEIGHT_AGE)
             entry.position = position
-    for group, text in list(entries):
-        if group == CHANGED and (read := entries.pop((READ, text), None)):
-            entries[group, text].score += read.score
-    lines: list[tuple[_Entry, str]] = []
-    ranked = sorted(
-        entries.values(), key=lambda entry: -entry.score / (40 + min(len(entry.text), _COMMAND_CHARS)) ** 0.5
-    )
-    for entry in ranked[:_CANDIDATES]:
-        line = _line(entry, exchanges[entry.position], redact)
-        if folder and entry.group in (READ, CHANGED):
-            line = line.replace(f"- {folder}", f"- {SHORT}")
-        if (size := count_text(line) + 1) <= budget:
-            budget -= size
-            lines.append((entry, line))
-    lines.sort(key=lambda pair: pair[0].position)
-    groups = {group: [line for entry, line in lines if entry.group == group] for group in _WEIGHTS}
-    return defused_for_handoff("\n".join(f"{group}:\n" + "\n".join(found) for group, found in groups.items() if found))
+    chosen: dict[str, list[tuple[int, str]]] = {group: [] for group in _WEIGHTS}
+    for entry in sorted(entries.values(), key=lambda entry: -entry.score)[:_CANDIDATES]:
+        text = sources.job.redact(short_path(entry.text[:_SCANNED_CHARS], sources.folder))
+        line = f"- {one_line(text, _ENTRY_CHARS)}"
+        if (size := count_text(line) + 1) <= tokens:
+            tokens -= size
+            chosen[entry.group].append((entry.position, line))
+    lines = []
+    for group, found in chosen.items():
+        if found:
+            lines += [f"{group}:", *(line for _, line in sorted(found))]
+    return with_folder_note(lines, sources.folder)
 
 
-def _is_brief_look(exchange: Exchange) -> bool:
-    """A search that changed nothing and printed little. Its line would say only that it ran."""
+def _facts(exchange: Exchange, age: int, redact: Redactor) -> Iterator[tuple[str, str]]:
     action = exchange.action
-    is_look = action.kind == "search" or (
-        action.kind == "shell" and _ONLY_LOOKS.fullmatch(action.target[:_SCANNED_CHARS])
-    )
-    return bool(is_look) and len(text_of(exchange.result)) <= _WORTH_A_REF
-
-
-def _facts(exchange: Exchange, scan_result: bool) -> Iterator[tuple[str, str]]:
-    action, call = exchange.action, exchange.action.call
-    if _is_brief_look(exchange):
+    if exchange.was_refused:
         return
-    if action.kind == "shell":
-        yield COMMANDS, action.target
-    elif action.is_on_file:
-        yield READ if action.kind == "read" or exchange.failed else CHANGED, action.target
-    loaded = call["args"].get("name") if call["name"] == "tool_describe" else action.is_deferred and call["name"]
-    if isinstance(loaded, str) and not exchange.failed:
-        yield TOOLS, loaded
-    if action.kind not in ("search", "other") or call["name"] == "tool_describe":
+    for path in files_written(action):
+        yield PERHAPS_CHANGED if exchange.failed else CHANGED, path
+    if exchange.failed:
         return
-    arguments = as_json(call["args"])[:_SCANNED_CHARS]
-    yield CALLS, f"{call['name']} {arguments}"
-    returned = text_of(exchange.result)[:_SCANNED_CHARS] if scan_result and action.kind == "other" else ""
-    for name, value in dict.fromkeys(_STATED_ID.findall(f"{arguments}\n{returned}")):
-        if _ID_NAME.search(name) and value not in ("null", "None"):
-            yield IDS, f"{name}: {value}"
+    if action.kind in ("write", "edit"):
+        yield CHANGED, action.target
+    elif action.kind == "read" and age <= LOOKBACK:
+        yield READ_IN_PART if reads_in_part(exchange) else READ, action.target
+    name = action.call["name"]
+    if name == "tool_describe":
+        yield TOOLS, str(action.call["args"].get("name"))
+        return
+    if action.is_deferred:
+        yield TOOLS, name
+    if action.kind == "other":
+        given = [(key, value) for key, value in action.call["args"].items() if isinstance(value, str | int)]
+        ids = [f"{key}: {value}" for key, value in given if _ID_NAME.search(key)]
+        for stated in dict.fromkeys([*ids, *(_ids_in(exchange.result, redact) if age <= _SCANNED_RESULTS else ())]):
+            yield IDS, f"{stated} ({name})"
 
 
-def _line(entry: _Entry, latest: Exchange, redact: Redactor) -> str:
-    text = redact(entry.text[:_SCANNED_CHARS])
-    if entry.group == COMMANDS:
-        return f"- `{head_and_tail(text, _COMMAND_CHARS)}` -> {outcome_of(latest)}" + _where(latest)
-    if entry.group == CALLS:
-        return f"- {one_line(text, _CALL_CHARS)} -> {outcome_of(latest)}" + _where(latest)
-    return f"- {one_line(text, _COMMAND_CHARS)}" + (f" ({latest.action.call['name']})" if entry.group == IDS else "")
+@per_message_and
+def _ids_in(result: AnyMessage, redact: Redactor) -> list[str]:
+    stated = dict.fromkeys(_STATED_ID.findall(redacted_words(result, redact)[:_SCANNED_CHARS]))
+    return [f"{name}: {value}" for name, value in stated if _ID_NAME.search(name) and value not in ("null", "None")]
 
 
-def _where(exchange: Exchange) -> str:
-    return f", ref {ref_of(exchange.result)}" if exchange.failed or len(text_of(exchange.result)) > _WORTH_A_REF else ""
+NOTE = Note("ledger", share_of_room(0.015, at_most=2000), write)

@@ -1,7 +1,9 @@
 """Writing a long folder once, where many paths start with it."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from turngraph.compression.text import TEXT
 
 SHORT = "…/"
 _WORTH_IT = 60
@@ -17,3 +19,9 @@ def common_folder(paths: Iterable[str]) -> str:
 
 def short_path(path: str, folder: str) -> str:
     return SHORT + path.removeprefix(folder) if folder and path.startswith(folder) else path
+
+
+def with_folder_note(lines: Sequence[str], folder: str) -> str:
+    """The lines as one text, which explains the short form if it uses it."""
+    text = "\n".join(lines)
+    return f"{TEXT['paths_note'].format(prefix=folder)}\n{text}" if folder and f" {SHORT}" in text else text

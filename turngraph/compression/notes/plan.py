@@ -1,21 +1,22 @@
 """The agent's to-do list and its written plan as they now stand, from replaying the calls that made them."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from turngraph.compression.actions import Exchange
+from turngraph.compression.notes.note import Note, Sources, share_of_room
 from turngraph.compression.roles import first_text, words_in_name
 from turngraph.compression.text import TEXT, abridge, one_line
 from turngraph.models.tokens import count_text
-from turngraph.state.messages import text_of
-from turngraph.state.tool_names import ToolNames
+from turngraph.state.messages import ref_of, text_of
 
 _TEXT = ("subject", "title", "content", "step", "text", "task", "todo", "name", "description")
 _ID = ("taskid", "todoid", "itemid", "stepid", "id", "number")
 _STATED_ID = re.compile(r"""(?:#|\bid["']?[:=]? ?["']?|\b(?:task|todo|item) (?=\d))([\w-]{1,64})""", re.IGNORECASE)
-_ADDS, _REMOVES = {"create", "add", "new", "append"}, {"delete", "remove", "deleted"}
+_ADDS = {"create", "add", "new", "append"}
+_REMOVES = {"delete", "remove", "deleted"}
 _FINISHES = {"complete", "completed", "done", "finish", "finished", "close", "closed", "cancelled", "canceled"}
 _LOOKS = {"get", "list", "read", "view", "show", "search", "output"}
 _ITEM_CHARS = (2000, 200, 60)
@@ -46,10 +47,12 @@ class Plan:
         verbs = {*words_in_name(exchange.action.call["name"]), *words_in_name(job)}
         listed = next((value for value in arguments.values() if _is_list(value, len(arguments))), None)
         if isinstance(text := arguments.get("plan"), str) and text.strip():
-            self.written, self.written_by = text, exchange
+            self.written = text
+            self.written_by = exchange
         elif listed is not None and not _id_in(arguments) and not first_text(arguments, ("subject", "title")):
             if not (verbs & _ADDS or arguments.get("merge")):
-                self.items, self.listed_by = {}, []
+                self.items = {}
+                self.listed_by = []
             for entry in listed:
                 self._put(entry if isinstance(entry, dict) else {"text": entry}, exchange, set())
         elif verbs & _ADDS:
@@ -59,7 +62,8 @@ class Plan:
             self._put(arguments, exchange, verbs)
 
     def _put(self, fields: Mapping[str, Any], exchange: Exchange, verbs: set[str]) -> None:
-        key, details = _id_in(fields) or f" {len(self.items)}", first_text(fields, ("description", "notes")) or ""
+        key = _id_in(fields) or f" {len(self.items)}"
+        details = first_text(fields, ("description", "notes")) or ""
         known = self.items.get(key)
         text = first_text(fields, _TEXT[:-1] if known else _TEXT) or (known.text if known else "")
         is_ticked = verbs & _FINISHES or any(fields.get(name) is True for name in _FINISHES)
@@ -81,24 +85,26 @@ def _id_in(fields: Mapping[str, Any]) -> str | None:
     return found and found.lstrip("#")
 
 
-def plan_of(exchanges: Iterable[Exchange]) -> Plan:
+def write(sources: Sources, tokens: int) -> str:
+    """What is still open of the plan, and no longer whole in the view. The list has first claim on the budget."""
     plan = Plan()
-    for exchange in exchanges:
+    for exchange in sources.exchanges:
         if exchange.action.kind == "plan" and not exchange.failed:
             plan.take(exchange)
-    return plan
-
-
-def plan_text(
-    plan: Plan, is_visible: Callable[[int], bool], call_ref: Callable[[Exchange], str], budget: int, names: ToolNames
-) -> str:
-    """What of the plan is no longer whole in the view. The list has first claim on the budget."""
-    is_list_visible = all(is_visible(exchange.call_index) for exchange in plan.listed_by)
-    listed = "" if is_list_visible or not budget else _listed(plan.items, budget)
-    source, budget = plan.written_by, budget - count_text(listed)
-    if source is None or is_visible(source.call_index) or budget <= 0:
-        return listed
-    return "\n\n".join(filter(None, [abridge(plan.written, budget, call_ref(source), names), listed]))
+    is_finished = bool(plan.items) and not any(item.is_open for item in plan.items.values())
+    parts = []
+    if plan.items and not is_finished and not all(sources.is_visible(each.call_index) for each in plan.listed_by):
+        turn = sources.turns[plan.listed_by[-1].call_index]
+        parts.append(f"{TEXT['list_note'].format(turn=turn)}\n{_listed(plan.items, tokens)}")
+        tokens -= count_text(parts[0])
+    source = plan.written_by
+    if source and tokens > 0 and not sources.is_visible(source.call_index):
+        was_carried_out = is_finished and plan.listed_by[-1].call_index > source.call_index
+        if not was_carried_out:
+            job = sources.job
+            text = abridge(job.redact(plan.written), tokens, ref_of(job.transcript[source.call_index]), job.tool_names)
+            parts.insert(0, f"{TEXT['plan_note'].format(turn=sources.turns[source.call_index])}\n{text}")
+    return "\n\n".join(parts)
 
 
 def _listed(items: Mapping[str, Item], budget: int) -> str:
@@ -114,4 +120,9 @@ def _listed(items: Mapping[str, Item], budget: int) -> str:
         if sum(count_text(line) + 1 for line in lines) <= budget:
             break
     kept = [line for line in lines if (budget := budget - count_text(line) - 1) >= 0]
-    return "\n".join([*kept, *[TEXT["items_left_out"].format(count=len(items) - len(kept))] * (len(kept) < len(items))])
+    if len(kept) < len(items):
+        kept.append(TEXT["items_left_out"].format(count=len(items) - len(kept)))
+    return "\n".join(kept)
+
+
+NOTE = Note("current-plan", share_of_room(0.06), write, is_rewritten_on_prune=True)

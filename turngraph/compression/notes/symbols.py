@@ -1,4 +1,4 @@
-"""An index of the paths and symbols that have left the view, by the file or output that showed them.
+"""An index of the paths, and of the names that were defined or used, that have left the view.
 
 A model cannot guess a name, and cannot `recall` one that it does not know to ask for. With the index it can
 spell the name, and knows which file or ref to open for the rest.
@@ -6,18 +6,21 @@ spell the name, and knows which file or ref to open for the rest.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from langchain_core.messages import AnyMessage, ToolMessage
+from langchain_core.messages import AnyMessage
 
-from turngraph.compression.actions import Exchange
-from turngraph.compression.notes.paths import short_path
+from turngraph.compression.notes.note import Note, Sources, share_of_room
+from turngraph.compression.notes.paths import short_path, with_folder_note
 from turngraph.compression.redaction import MAX_SCANNED_CHARS, Redactor, redacted_words, words_of
+from turngraph.compression.text import TEXT, without_colours
+from turngraph.compression.view.view import view_of
 from turngraph.models.tokens import count_text
 from turngraph.state.memo import per_message_and
-from turngraph.state.messages import ref_of, role_of, text_of
+from turngraph.state.messages import calls_of, full_text, ref_of, role_of, strings_in, text_of
 
-LOOKBACK = 800
+LOOKBACK = 600
 """Messages."""
 HALF_SCORE_AGE = 60
 USED_WEIGHT = 3.0
@@ -25,15 +28,25 @@ USED_WEIGHT = 3.0
 CHANGED_FILE_WEIGHT = 2.0
 LENGTH_PENALTY = 0.7
 
-Symbol = tuple[str, str]
-"""A name, and the file or message that showed it."""
-
 _TOKEN = re.compile(r"[~/]{0,2}\w[\w./-]{3,200}\w", re.ASCII)
 _IDENTIFIER = re.compile(r"\w{5,}", re.ASCII)
 _UNGUESSABLE = re.compile(r"[a-z][A-Z]|[A-Za-z][_./]\w|[A-Za-z]\d|\d[A-Za-z]")
-_COLOUR_CODE = re.compile(r"(?:\x1b|\\x1b|\\u001b|\\033)\[[\d;]*m")
-_QUANTITY = re.compile(r"[\d.]+(?:[mnµ]?s|[kKMG]i?B|px|bit)")
+_ESCAPE = re.compile(r"\\(?:[nrt]|u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2})")
+_ENCODED = re.compile(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{60,}+")
+_QUANTITY = re.compile(r"[\d.]+(?:[mnµ]?s|[kKMG]i?B|px|bit|x)")
 _TWO_WORDS = re.compile(r"[A-Za-z][a-z-]+/[A-Za-z][a-z-]+")
+_PATH = re.compile(r"/[\w.-]{0,100}\w\.[a-z]{1,5}$")
+_DEFINITION = re.compile(
+    r"\b(?:def|class|func|function|fn|type|interface|struct|enum|const|trait|TABLE) (?:\([^()\n]{1,80}\) )?(\w{5,100})"
+    r"|^[ \t\d→|]{0,20}([A-Z][A-Z0-9_]{4,100}) ?[=:]",
+    re.MULTILINE | re.ASCII,
+)
+
+
+class _Names(NamedTuple):
+    shown: list[str]
+    defined: set[str]
+    paths: set[str]
 
 
 def identifiers_in(text: str) -> list[str]:
@@ -41,63 +54,87 @@ def identifiers_in(text: str) -> list[str]:
 
 
 def symbols_in(text: str) -> list[str]:
-    tokens = dict.fromkeys(_TOKEN.findall(_COLOUR_CODE.sub(" ", text)))
+    tokens = dict.fromkeys(_TOKEN.findall(_ENCODED.sub(" ", _ESCAPE.sub(" ", without_colours(text)))))
     return [token for token in tokens if _UNGUESSABLE.search(token) and not _QUANTITY.fullmatch(token)]
 
 
 @per_message_and
-def _symbols_of(message: AnyMessage, redact: Redactor) -> list[str]:
+def _names_in(message: AnyMessage, redact: Redactor) -> _Names:
     """Redacted first: `password=hunter22` is a secret only while its two halves are together."""
-    prose = text_of(message) if message.type == "ai" else ""
-    return [name for name in symbols_in(redacted_words(message, redact)) if not _is_either_or(name, prose)]
+    text = redacted_words(message, redact)
+    prose = text_of(message) if message.type != "tool" else ""
+    shown = [name for name in symbols_in(text) if not _is_either_or(name, prose)]
+    defined = {first or second for first, second in _DEFINITION.findall(text)}
+    return _Names(shown, defined, {name for name in shown if "/" in name and _PATH.search(name)})
 
 
 def _is_either_or(name: str, prose: str) -> bool:
-    """In the agent's own sentences, "red/green" is no path. It would have put a path in backticks."""
-    return bool(_TWO_WORDS.fullmatch(name)) and name in prose and f"`{name}" not in prose
+    """In a sentence, "red/green" is no path. A path would have been put in backticks."""
+    return bool(prose and _TWO_WORDS.fullmatch(name)) and name in prose and f"`{name}" not in prose
 
 
 def topic_of(messages: Iterable[AnyMessage]) -> set[str]:
-    return {
-        word
-        for message in messages
-        for word in identifiers_in(words_of(message)[:MAX_SCANNED_CHARS])
-        if _UNGUESSABLE.search(word)
-    }
+    words = {word for message in messages for word in identifiers_in(words_of(message)[:MAX_SCANNED_CHARS])}
+    return set(filter(_UNGUESSABLE.search, words))
 
 
-def ranked_symbols(transcript: Sequence[AnyMessage], exchanges: Sequence[Exchange], redact: Redactor) -> list[Symbol]:
-    """By how often and how lately each came up, for its length."""
-    on_files = [exchange for exchange in exchanges[-LOOKBACK:] if exchange.action.is_on_file]
-    paths = {index: e.action.target for e in on_files for index in (e.call_index, e.result_index)}
+def _ranked(sources: Sources) -> Iterator[tuple[str, int]]:
+    """By how often and how lately each came up. With it comes the message that defined it, or else first had it."""
+    transcript = sources.job.transcript
+    on_files = [exchange for exchange in sources.exchanges[-LOOKBACK:] if exchange.action.is_on_file]
     changed = {exchange.action.target for exchange in on_files if exchange.action.kind != "read"}
+    in_changed_file = {i for e in on_files if e.action.target in changed for i in (e.call_index, e.result_index)}
     scores: dict[str, float] = defaultdict(float)
-    sources: dict[str, int] = {}
+    origins: dict[str, int] = {}
+    meaningful: set[str] = set()
     for index in range(max(len(transcript) - LOOKBACK, 0), len(transcript)):
-        message, path = transcript[index], paths.get(index)
-        weight = (1 if isinstance(message, ToolMessage) else USED_WEIGHT) * (
-            CHANGED_FILE_WEIGHT if path in changed else 1
-        )
-        weight /= 1 + (len(transcript) - index) / HALF_SCORE_AGE
-        for symbol in _symbols_of(message, redact):
-            scores[symbol] += weight
-            if path or symbol not in sources:
-                sources[symbol] = index
-    labels = {
-        i: paths.get(i) or f"{role_of(transcript[i])}, ref {ref_of(transcript[i])}" for i in set(sources.values())
-    }
-    ranked = sorted((-score / (len(name) + 4) ** LENGTH_PENALTY, name) for name, score in scores.items())
-    return [(name, labels[sources[name]]) for _, name in ranked]
+        message = transcript[index]
+        names = _names_in(message, sources.job.redact)
+        weight = 1 / (1 + (len(transcript) - index) / HALF_SCORE_AGE)
+        if index in in_changed_file:
+            weight *= CHANGED_FILE_WEIGHT
+            meaningful.update(names.shown)
+        if message.type != "tool":
+            weight *= USED_WEIGHT
+            meaningful.update(names.shown)
+        meaningful.update(names.defined, names.paths)
+        for name in names.shown:
+            scores[name] += weight
+            origins.setdefault(name, index)
+        origins |= dict.fromkeys(names.defined, index)
+    ranked = sorted((-scores[name] / (len(name) + 4) ** LENGTH_PENALTY, name) for name in meaningful & scores.keys())
+    return ((name, origins[name]) for _, name in ranked)
 
 
-def symbol_index(ranked: Iterable[Symbol], in_view: str, budget: int, folder: str) -> str:
+def write(sources: Sources, tokens: int) -> str:
+    transcript = sources.job.transcript
+    in_view = [*sources.written.values(), *map(full_text, view_of(transcript, sources.record))]
+    visible = set(_TOKEN.findall("\n".join(in_view)))
+    on_files = defaultdict(list)
+    for exchange in sources.exchanges[-LOOKBACK:]:
+        if exchange.action.is_on_file:
+            on_files[exchange.call_index].append(exchange.action)
+            on_files[exchange.result_index].append(exchange.action)
+
+    def label_of(name: str, index: int) -> str:
+        message = transcript[index]
+        for action in on_files.get(index, ()):
+            written = "\n".join(strings_in(action.call["args"])) if calls_of(message) else name
+            if name in written and name not in action.target:
+                return short_path(action.target, sources.folder)
+        return f"{role_of(message)}, ref {ref_of(message)}"
+
     groups: dict[str, list[str]] = {}
-    visible = set(_TOKEN.findall(in_view))
-    for name, label in ranked:
-        if name not in visible:
-            label = short_path(label, folder)
-            budget -= count_text(f" {name}") + (0 if label in groups else count_text(label) + 3)
-            if budget < 0:
-                break
-            groups.setdefault(label, []).append(name)
-    return "\n".join(f"- {label}: {' '.join(names)}" for label, names in groups.items())
+    for name, index in _ranked(sources):
+        if name in visible or (sources.folder and short_path(name, sources.folder)[1:] in visible):
+            continue
+        label = label_of(name, index)
+        tokens -= count_text(f" {name}") + (0 if label in groups else count_text(label) + 3)
+        if tokens < 0:
+            break
+        groups.setdefault(label, []).append(name)
+    lines = [f"- {label}: {' '.join(names)}" for label, names in groups.items()]
+    return f"{TEXT['symbols_note']}\n{with_folder_note(lines, sources.folder)}" if lines else ""
+
+
+NOTE = Note("symbols", share_of_room(0.02, at_most=2500), write, is_rewritten_on_prune=True, is_extra=True)

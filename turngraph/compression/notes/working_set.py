@@ -1,102 +1,187 @@
-"""The newest known text of the files being worked on, so that the next edit needs no second read.
+"""The current text of the files being worked on, so that the next edit needs no second read.
 
 Passages compete for a budget: by how often and how lately their file was touched, how lately they themselves
-were seen or edited, and whether they hold names that the conversation has just used.
+were seen or edited, and whether they hold names that the conversation has just used, or the words of a focus.
 """
 
 import math
+import re
 from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
 
 from turngraph.compression.actions import Exchange
-from turngraph.compression.job import CompactionJob
-from turngraph.compression.notes.changes import normal_path, unfollowed_changes
-from turngraph.compression.notes.file_text import DISTINCT_CHARS, EDIT_WEIGHT, KnownFile, known_file
-from turngraph.compression.notes.symbols import identifiers_in
+from turngraph.compression.notes import kept
+from turngraph.compression.notes.changes import name_of, normal_path, unfollowed_changes
+from turngraph.compression.notes.file_text import DISTINCT_CHARS, EDIT_WEIGHT, KnownFile, Stretch, known_file, page_in
+from turngraph.compression.notes.note import LOOKBACK, Note, Sources
+from turngraph.compression.notes.symbols import identifiers_in, topic_of
+from turngraph.compression.plan.boundaries import current_user_messages
+from turngraph.compression.redaction import Redactor, words_of
+from turngraph.compression.text import TEXT
+from turngraph.compression.view.markers import defused
 from turngraph.models.tokens import count_text
+from turngraph.state.messages import spill_of
 
-LOOKBACK = 1000
-"""Tool calls. Text older than this is more likely stale than wanted."""
+OTHER_NOTES_SHARE = 0.25
 HALF_SCORE_AGE = 12
+TOPIC_MESSAGES = 16
 TOPIC_BOOST = 2
+FOCUS_SCORE = 20
+"""Added for each word of the focus that a passage or its path holds, however old the passage is."""
 MIN_SCORE = 0.35
 """Under this a passage is not worth resending at every step, even if it fits the budget."""
 KEEP_ALL_WINDOW = 128_000
-"""The bar falls as the window grows, to nothing at this size: whoever pays for one wants it to remember more."""
-GAP = "⋮"
+"""`MIN_SCORE` shrinks as the window grows, and is zero at this size."""
 
 _PASSAGE_LINES = 8
 _MAX_TOPIC_NAMES = 3
 _MAX_BOOST = 1 + TOPIC_BOOST * _MAX_TOPIC_NAMES
-_LABEL_TOKENS = 4
+_LABEL_TOKENS = 6
+_FOCUS_WORD = re.compile(r"\w{4,}|[^\x00-\u2e7f]{2}")
+
+Touches = list[tuple[int, Exchange]]
 
 
-def working_set(
-    job: CompactionJob, exchanges: Sequence[Exchange], in_view: Collection[str], topic: set[str], budget: int
-) -> str:
-    """`in_view` are lines that the model can see anyway, and `topic` the names in recent use."""
-    if not budget:
+class _Passage(NamedTuple):
+    score: float
+    path: str
+    stretch: int
+    start: int
+
+
+def _budget(sources: Sources) -> int:
+    """Skills and files share one part of the room. When the other notes are long, files give up half of it."""
+    job = sources.job
+    share = int(job.room * job.settings.working_set_share)
+    skills = count_text(sources.written.get(kept.NOTE.tag, ""))
+    sections = sources.record.get("handoff", {}) | sources.written
+    excess = sum(map(count_text, sections.values())) - skills - int(job.room * OTHER_NOTES_SHARE)
+    return share - skills - min(max(excess, 0), share // 2)
+
+
+def write(sources: Sources, tokens: int) -> str:
+    job = sources.job
+    recent = sources.exchanges[-LOOKBACK:]
+    touched = _touches(recent)
+    if not touched:
         return ""
-    recent, min_score = exchanges[-LOOKBACK:], MIN_SCORE * max(1 - job.limits.window / KEEP_ALL_WINDOW, 0)
-    touched, known_from = _touches(recent)
+    scorer = _Scorer(sources, len(recent))
     files: dict[str, KnownFile] = {}
-    passages: list[tuple[float, str, int]] = []
-    for path, touches in touched.items():
-        heat = math.hypot(*(_freshness(len(recent) - when) for when, _ in touches))
-        best_line = EDIT_WEIGHT if any(exchange.action.edits for _, exchange in touches) else 1
-        if heat * best_line * _freshness(len(recent) - touches[-1][0]) * _MAX_BOOST > min_score:
-            files[path] = known_file(
-                (touch for touch in touches if touch[0] >= known_from.get(path, 0)), job.redact, job.whole
-            )
-            scored = _scored(files[path], len(recent), in_view, topic, min_score / heat)
-            passages += [(heat * score, path, start) for score, start in scored]
-    chosen: dict[str, set[int]] = {}
-    for _, path, start in sorted(passages, key=lambda passage: -passage[0]):
-        size = count_text("\n".join(line.text for line in files[path].lines[start : start + _PASSAGE_LINES])) + 2
-        size += 0 if path in chosen else count_text(path) + _LABEL_TOKENS
-        if size <= budget:
-            budget -= size
-            chosen.setdefault(path, set()).update(range(start, start + _PASSAGE_LINES))
-        elif budget < _PASSAGE_LINES * 8:
+    passages: list[_Passage] = []
+    for path, (touches, known_from) in touched.items():
+        heat = math.hypot(*(scorer.freshness(when) for when, _ in touches))
+        if scorer.may_want(touches, heat):
+            files[path] = known_file(touches[known_from:], job.whole)
+            passages += scorer.passages(path, files[path], heat)
+
+    chosen: dict[str, dict[int, set[int]]] = {}
+    tokens -= count_text(TEXT["working_set_note"])
+    for _, path, stretch, start in sorted(passages, key=lambda passage: -passage.score):
+        lines = files[path].stretches[stretch].lines[start : start + _PASSAGE_LINES]
+        size = count_text("\n".join(line.text for line in lines)) + _LABEL_TOKENS
+        if path not in chosen:
+            size += count_text(path) + _LABEL_TOKENS
+        if size <= tokens:
+            tokens -= size
+            chosen.setdefault(path, {}).setdefault(stretch, set()).update(range(start, start + len(lines)))
+        elif tokens < _PASSAGE_LINES * 8:
             break
-    return "\n".join(f"== {path}\n{_rendered(file, chosen[path])}" for path, file in files.items() if path in chosen)
+    texts = [_rendered(path, file, chosen[path], job.redact) for path, file in files.items() if path in chosen]
+    return "\n".join([TEXT["working_set_note"], *texts]) if texts else ""
 
 
-def _touches(exchanges: Sequence[Exchange]) -> tuple[dict[str, list[tuple[int, Exchange]]], dict[str, int]]:
-    """By path: its reads, writes and edits, and the position of the last call that may have changed it unseen."""
-    touched: dict[str, list[tuple[int, Exchange]]] = {}
-    known_from: dict[str, int] = {}
+def _touches(exchanges: Sequence[Exchange]) -> dict[str, tuple[Touches, int]]:
+    """By path: its reads, writes and edits, and how many of them came before a change that cannot be followed."""
+    touched: dict[str, Touches] = {}
+    by_name: dict[str, set[str]] = {}
+    changed_at: dict[str, int] = {}
+    all_changed_at = -1
     for when, exchange in enumerate(exchanges):
         own = normal_path(exchange.action.target) if exchange.action.is_on_file else None
-        if touched and (may_change := unfollowed_changes(exchange.action)):
-            known_from |= {path: when for path in touched if path != own and may_change(path)}
+        changes = unfollowed_changes(exchange.action) if touched and not exchange.was_refused else None
+        if changes and changes.is_everything:
+            all_changed_at = when
+        elif changes:
+            named = (path for name in changes.names for path in by_name.get(name, ()))
+            changed_at |= {path: when for path in named if path != own and changes(path)}
         if own and not exchange.failed:
             touched.setdefault(own, []).append((when, exchange))
-    return touched, known_from
+            by_name.setdefault(name_of(own), set()).add(own)
+    result = {}
+    for path, touches in touched.items():
+        last_change = max(changed_at.get(path, -1), all_changed_at)
+        result[path] = (touches, sum(1 for when, _ in touches if when < last_change))
+    return result
 
 
-def _freshness(age: int) -> float:
-    return 1 / (1 + age / HALF_SCORE_AGE)
+class _Scorer:
+    def __init__(self, sources: Sources, now: int) -> None:
+        job = sources.job
+        transcript = job.transcript
+        self._now = now
+        self._min_score = MIN_SCORE * max(1 - job.limits.window / KEEP_ALL_WINDOW, 0)
+        self._focus = set(_FOCUS_WORD.findall((job.focus or "").casefold()))
+        spoken = [message for message in transcript[-TOPIC_MESSAGES:] if message.type != "tool"]
+        self._topic = topic_of([*(transcript[index] for index in current_user_messages(transcript)), *spoken])
+        self._in_view: set[str] = set()
+        for message in (transcript[index] for index in sources.in_view if sources.is_visible(index)):
+            if message.type != "tool":
+                self._in_view.update(map(str.strip, words_of(message).split("\n")))
+            elif not spill_of(message):
+                self._in_view.update(line.strip() for _, lines in page_in(message).runs for line in lines)
+
+    def freshness(self, when: int) -> float:
+        return 1 / (1 + (self._now - when) / HALF_SCORE_AGE)
+
+    def may_want(self, touches: Touches, heat: float) -> bool:
+        """Whether any passage of the file could score enough, so that its text is worth working out."""
+        best_line = EDIT_WEIGHT if any(exchange.action.edits for _, exchange in touches) else 1
+        return bool(self._focus) or heat * best_line * self.freshness(touches[-1][0]) * _MAX_BOOST > self._min_score
+
+    def passages(self, path: str, file: KnownFile, heat: float) -> Iterator[_Passage]:
+        for number, stretch in enumerate(file.stretches):
+            for start in range(0, len(stretch.lines), _PASSAGE_LINES):
+                passage = stretch.lines[start : start + _PASSAGE_LINES]
+                lines = [line for line in passage if len(line.text.strip()) >= DISTINCT_CHARS] or passage
+                hidden = [line for line in lines if line.text.strip() not in self._in_view]
+                score = heat * sum(line.weight * self.freshness(line.seen) for line in hidden) / len(lines)
+                if not hidden or (score * _MAX_BOOST <= self._min_score and not self._focus):
+                    continue
+                text = "\n".join(line.text for line in lines)
+                shared = self._topic.intersection(identifiers_in(text))
+                score *= 1 + TOPIC_BOOST * min(len(shared), _MAX_TOPIC_NAMES)
+                if self._focus:
+                    folded = f"{path}\n{text}".casefold()
+                    score += FOCUS_SCORE * sum(1 for word in self._focus if word in folded)
+                if score > self._min_score:
+                    yield _Passage(score, path, number, start)
 
 
-def _scored(
-    file: KnownFile, now: int, in_view: Collection[str], topic: set[str], min_score: float
-) -> Iterator[tuple[float, int]]:
-    for start in range(0, len(file.lines), _PASSAGE_LINES):
-        passage = file.lines[start : start + _PASSAGE_LINES]
-        lines = [line for line in passage if len(line.text.strip()) >= DISTINCT_CHARS] or passage
-        hidden = (line for line in lines if line.text.strip() not in in_view)
-        score = sum(line.weight * _freshness(now - line.seen) for line in hidden) / len(lines)
-        if score * _MAX_BOOST > min_score:
-            shared = topic.intersection(identifiers_in("\n".join(line.text for line in lines)))
-            if (score := score * (1 + TOPIC_BOOST * min(len(shared), _MAX_TOPIC_NAMES))) > min_score:
-                yield score, start
-
-
-def _rendered(file: KnownFile, chosen: Collection[int]) -> str:
-    out: list[str] = []
-    for index, line in enumerate(file.lines):
-        if (index not in chosen or (line.follows_gap and index)) and out[-1:] != [GAP]:
-            out.append(GAP)
-        if index in chosen:
-            out.append(line.text)
+def _rendered(path: str, file: KnownFile, chosen: dict[int, set[int]], redact: Redactor) -> str:
+    """In file order. A line that the redactor would change is left out, since the model writes back what it sees."""
+    out = [f"== {path}"]
+    for number, positions in sorted(chosen.items()):
+        stretch = file.stretches[number]
+        texts = [line.text for line in stretch.lines]
+        unchanged = set(defused(redact("\n".join(texts))).split("\n"))
+        states = ((at, at in positions, text in unchanged) for at, text in enumerate(texts))
+        for (is_chosen, is_safe), run in groupby(states, key=lambda state: state[1:]):
+            span = [at for at, _, _ in run]
+            if is_chosen and is_safe:
+                is_all = file.is_whole and len(span) == len(texts)
+                out.append(TEXT["whole_file" if is_all else "file_lines"].format(lines=_numbers(stretch, span)))
+                out += texts[span[0] : span[-1] + 1]
+            elif is_chosen:
+                out.append(TEXT["secret_lines"].format(lines=_numbers(stretch, span)))
     return "\n".join(out)
+
+
+def _numbers(stretch: Stretch, span: Collection[int]) -> str:
+    if stretch.start is None:
+        return TEXT["lines_unplaced"]
+    wording = TEXT["lines_exact" if stretch.is_exact else "lines_rough"]
+    return wording.format(first=stretch.start + min(span), last=stretch.start + max(span))
+
+
+NOTE = Note("working-set", _budget, write, is_rewritten_on_prune=True, is_extra=True)

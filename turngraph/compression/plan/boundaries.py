@@ -11,8 +11,6 @@ from turngraph.models.tokens import count_message
 from turngraph.state.messages import is_steering, opens_turn
 
 SOFT_CEILING = 1.5
-MIN_TAIL_MESSAGES = 3
-MAX_TAIL_FLOOR = 8
 
 
 def continues_round(message: AnyMessage) -> bool:
@@ -33,9 +31,11 @@ def size_in_view(job: CompactionJob, index: int) -> int:
 
 def tail_start(job: CompactionJob, budget: int, with_floor: bool = True) -> int:
     """Walk back by rounds until the budget is spent. The last may run over, up to the soft ceiling."""
-    transcript, first = job.transcript, window_start(job.transcript, job.record)
-    floor = max(MIN_TAIL_MESSAGES, min(job.settings.protect_last_n, MAX_TAIL_FLOOR)) if with_floor else 1
-    start, spent = len(transcript), 0
+    transcript = job.transcript
+    first = window_start(transcript, job.record)
+    floor = max(job.settings.protect_last_n, 1) if with_floor else 1
+    start = len(transcript)
+    spent = 0
     has_reply = not with_floor
     while start > first:
         earlier = max(round_start(transcript, start - 1), first)
@@ -43,14 +43,16 @@ def tail_start(job: CompactionJob, budget: int, with_floor: bool = True) -> int:
         is_owed = len(transcript) - start < floor or not has_reply
         if not is_owed and (spent >= budget or spent + size > budget * SOFT_CEILING):
             break
-        start, spent = earlier, spent + size
+        start = earlier
+        spent += size
         has_reply = has_reply or isinstance(transcript[earlier], AIMessage)
     return start
 
 
 def head_end(job: CompactionJob) -> int:
     """Protection decays after the first handoff, ours or an imported one, or the head would never leave."""
-    transcript, first = job.transcript, window_start(job.transcript, job.record)
+    transcript = job.transcript
+    first = window_start(transcript, job.record)
     if "handoff" in job.record or any(split_handoff(message) for message in transcript):
         return first
     end = min(first + job.settings.protect_first_n, len(transcript))

@@ -1,59 +1,34 @@
-"""How the room for history is shared among the parts of the view after a compaction."""
+"""How much of the room for history a plan gives to the parts that are not sized by a note's own budget."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from turngraph.compression.job import CompactionJob
 
-REQUESTS_SHARE = 0.12
-PINNED_SHARE = 0.25
-PLAN_SHARE = 0.06
-KEPT_SHARE = 0.12
-LEDGER_SHARE = 0.025
-SYMBOLS_SHARE = 0.035
 HEAD_SHARE = 0.1
-MAX_INDEX_TOKENS = 2500
-"""For the ledger and for the symbols. A large window keeps more of the files themselves, and needs no longer index."""
-USUALLY_FILLED = 0.55
-"""How much of its share a working set or a ledger takes in a thread that has one. That much is spare without it."""
+SPARE_SHARE = 0.3
+"""Of the working set's share: what recent messages get in its place, in a thread that has no files."""
 
 
 @dataclass(frozen=True)
 class Budgets:
-    """In tokens."""
+    """The defaults are those of a usual compaction. The last resort lowers them."""
 
-    tail: int
-    working_set: int
-    symbols: int
-    ledger: int
-    requests: int
-    pinned: int
-    head: int
-    plan: int
-    kept: int
+    scale: float = 1
+    """Multiplies the budgets of the tail and of the notes."""
+    with_extras: bool = True
+    """Whether the working set and the symbols are written."""
+    is_last_resort: bool = False
+    """No opening messages are protected, and of the recent ones only the last round."""
     summary: int | None = None
-    """Set only when even the stored summary has to shrink."""
-    tail_floor: bool = True
+    pinned: int | None = None
+    """`summary` and `pinned` are tokens, and are set only when those have to shrink too."""
 
-    @classmethod
-    def of(cls, job: CompactionJob) -> "Budgets":
-        room, settings = job.room, job.settings
-        return cls(
-            tail=int(room * settings.tail_share),
-            working_set=int(room * settings.working_set_share),
-            symbols=min(int(room * SYMBOLS_SHARE), MAX_INDEX_TOKENS),
-            ledger=min(int(room * LEDGER_SHARE), MAX_INDEX_TOKENS),
-            requests=int(room * REQUESTS_SHARE),
-            pinned=int(room * PINNED_SHARE),
-            head=int(room * HEAD_SHARE),
-            plan=int(room * PLAN_SHARE),
-            kept=int(room * KEPT_SHARE),
-        )
+    def tail(self, job: CompactionJob, has_files: bool) -> int:
+        share = job.settings.tail_share
+        # A compaction that was asked for never enlarges the tail.
+        if self.with_extras and not has_files and job.trigger not in ("manual", "requested"):
+            share += job.settings.working_set_share * SPARE_SHARE
+        return int(job.room * share * self.scale)
 
-    def shared_out(self, has_files: bool, has_calls: bool, words: int) -> "Budgets":
-        """A thread with no files needs no working set, and one with no calls no ledger.
-
-        What is spare goes to the user's `words` as far as they need it, and then to the tail.
-        """
-        spare = int((self.working_set * (not has_files) + self.ledger * (not has_calls)) * USUALLY_FILLED)
-        to_requests = min(max(words - self.requests, 0), spare)
-        return replace(self, requests=self.requests + to_requests, tail=self.tail + spare - to_requests)
+    def head(self, job: CompactionJob) -> int:
+        return 0 if self.is_last_resort else int(job.room * HEAD_SHARE)

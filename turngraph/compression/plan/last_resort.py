@@ -8,11 +8,11 @@ from turngraph.compression.job import CompactionJob, CompactionPlan
 from turngraph.compression.plan.boundaries import current_user_messages, round_start
 from turngraph.compression.plan.budgets import Budgets
 from turngraph.compression.plan.planning import Planner
-from turngraph.compression.plan.pruning import Pruning
+from turngraph.compression.plan.pruning import KEPT_ARGUMENT_CHARS, Pruning
 from turngraph.compression.text import abridge
-from turngraph.compression.view.view import window_start
-from turngraph.models.tokens import count_message
-from turngraph.state.messages import media_of, opens_turn, payload_of, ref_of
+from turngraph.compression.view.view import opening_system
+from turngraph.models.tokens import count_message, count_messages
+from turngraph.state.messages import is_pinned, media_of, opens_turn, payload_of, ref_of
 
 STAGE = "last_resort"
 BARE_HANDOFF_TOKENS = 140
@@ -28,49 +28,54 @@ def fitting_plan(engine: ContextEngine, job: CompactionJob, limit: int) -> Compa
     plan = engine.compress(job)
     if job.tokens(plan.record) <= limit:
         return plan
+    plan_was_summarized = plan.summarize
     plan = make_fit(job, min(limit, job.fixed + int(job.room * _TARGET_SHARE)), limit)
     has_cut = plan.record.get("anchor") != job.record.get("anchor")
-    return replace(plan, summarize=has_cut and (engine.summarizes or engine.writes_summaries))
+    return replace(plan, summarize=has_cut and (plan_was_summarized or engine.writes_summaries))
 
 
 def make_fit(job: CompactionJob, target: int, limit: int) -> CompactionPlan:
     """Give up more, step by step, until the request is within `target`, or at the least within `limit`.
 
-    The user's current message is the last thing to be touched, and only if it would not fit the window by itself.
+    Pinned messages go last but one. The user's current message is touched only if it would not fit by itself.
     """
-    transcript, full = job.transcript, Budgets.of(job)
-    spare = max(target - job.fixed, 0)
-    asked = current_user_messages(transcript)
-    oversize = _oversize(job, asked)
+    transcript = job.transcript
+    start = len(opening_system(transcript))
+    pinned = count_messages(message for message in transcript[start:] if is_pinned(message))
+    spare = max(min(target, limit - pinned) - job.fixed, 0)
+    target = min(target + pinned, limit)
     for scale in _SCALES:
-        share = scale * min(spare / max(job.room, 1), 1)
-        budgets = Budgets(
-            tail=int(full.tail * share),
-            working_set=0,
-            symbols=0,
-            ledger=int(full.ledger * share),
-            requests=int(full.requests * share**0.5),
-            pinned=int(full.pinned * share**0.5),
-            plan=int(full.plan * share**0.5),
-            kept=int(full.kept * share),
-            head=0,
-            summary=int(spare * scale / 4),
-            tail_floor=False,
-        )
-        planner = Planner(job, budgets)
-        _abridge(planner.pruning, oversize, int(spare * _OVERSIZE_SHARE * max(scale, 1 / 16)))
-        newest = [i for i in range(round_start(transcript, len(transcript) - 1), len(transcript)) if i not in asked]
-        if scale < 1:
-            _abridge(planner.pruning, newest, int(spare * scale / 2))
-            planner.pruning.shorten_arguments(newest, int(200 * scale))
-        has_middle = "handoff" in job.record or planner.tail > window_start(transcript, job.record)
-        plan = planner.cut_at(planner.tail) if has_middle else planner.pruned()
+        plan = _plan_at(job, scale, spare)
         # The last step drops the user's earlier words, which is worth it only if the request cannot fit otherwise.
-        if job.tokens(plan.record) <= (limit if scale == _SCALES[-2] else target):
-            break
+        if job.tokens(plan.record) <= (limit if scale <= _SCALES[-2] else target):
+            return plan
+    plan = _plan_at(job, 0, spare, pinned=0)
+    if not opens_turn(transcript[-1]) and job.tokens(plan.record) > job.limits.usable:
+        return _plan_at(job, 0, spare, pinned=0, keeps_round=False)  # It has more calls than the window can list.
+    left = int((limit - job.tokens(plan.record)) * _TARGET_SHARE)
+    return _plan_at(job, 0, spare, pinned=left) if pinned and left > 0 else plan
+
+
+def _plan_at(
+    job: CompactionJob, scale: float, spare: int, pinned: int | None = None, keeps_round: bool = True
+) -> CompactionPlan:
+    transcript = job.transcript
+    asked = current_user_messages(transcript)
+    share = scale * min(spare / max(job.room, 1), 1)
+    budgets = Budgets(share, with_extras=False, is_last_resort=True, summary=int(spare * scale / 4), pinned=pinned)
+    planner = Planner(job, budgets)
+    _abridge(planner.pruning, _oversize(job, asked), int(spare * _OVERSIZE_SHARE * max(scale, 1 / 16)))
+    if scale < 1:
+        newest = [i for i in range(round_start(transcript, len(transcript) - 1), len(transcript)) if i not in asked]
+        may_shrink = [index for index in newest if pinned is not None or not is_pinned(transcript[index])]
+        _abridge(planner.pruning, may_shrink, int(spare * scale / 2))
+        planner.pruning.shorten_arguments(newest, int(KEPT_ARGUMENT_CHARS * scale))
+    if not keeps_round:
+        plan = planner.cut_at(len(transcript) - 1)
+    elif "handoff" in job.record or planner.tail > planner.start:
+        plan = planner.cut_at(planner.tail)
     else:
-        if not opens_turn(transcript[-1]) and job.tokens(plan.record) > job.limits.usable:
-            plan = planner.cut_at(len(transcript) - 1)  # The round has more calls than the window can list.
+        plan = planner.pruned()
     return CompactionPlan(plan.record, [*plan.stages, STAGE])
 
 

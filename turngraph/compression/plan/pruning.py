@@ -1,13 +1,17 @@
 """Pruning: old messages are shortened in place. It calls no model, and no message leaves the view."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
 from turngraph.compression.actions import Exchange, exchanges_in
 from turngraph.compression.job import CompactionJob
+from turngraph.compression.notes.changes import only_looks
+from turngraph.compression.notes.file_text import reads_in_part
+from turngraph.compression.notes.key_lines import SHORT_RESULT_CHARS, Results
 from turngraph.compression.plan.boundaries import SOFT_CEILING, current_user_messages, round_start, size_in_view
-from turngraph.compression.plan.digests import digest_of
+from turngraph.compression.plan.digests import callers_line, digest_of
 from turngraph.compression.text import TEXT
 from turngraph.compression.view.view import indexes_in_view, replacement_for, window_start
 from turngraph.models.tokens import count_messages
@@ -25,7 +29,7 @@ from turngraph.state.messages import (
 )
 from turngraph.state.records import Compaction, Replacement
 
-WORTH_A_DIGEST = 200
+LONGEST_REFUSAL = 1000
 WORTH_SHORTENING = 500
 KEPT_ARGUMENT_CHARS = 200
 
@@ -34,7 +38,8 @@ class Pruning:
     """Replacements, built up pass by pass on top of those in force. Pinned messages are never touched."""
 
     def __init__(self, job: CompactionJob) -> None:
-        self.job, self.transcript = job, job.transcript
+        self.job = job
+        self.transcript = job.transcript
         self.in_view = indexes_in_view(job.transcript, job.record)
         self.replacements: dict[int, Replacement] = {
             index: kept.copy() for index in self.in_view if (kept := replacement_for(job.transcript[index], job.record))
@@ -46,14 +51,12 @@ class Pruning:
         ]
         self.stages: list[str] = []
 
-    def all_passes(self, tail: int, budget: int) -> "Pruning":
-        self.drop_additions()
+    def all_passes(self, tail: int, budget: int) -> None:
         self.drop_repeats()
         self.digest(exchange for exchange in self.exchanges if exchange.result_index < tail)
         self.shorten_arguments(index for index in self.in_view if index < tail)
         self.slim_tail(tail, budget)
         self.strip_old_media()
-        return self
 
     def drop_additions(self) -> None:
         """Notes are written anew, and recalled passages serve only the turn that they were chosen for."""
@@ -69,9 +72,10 @@ class Pruning:
         """A result that a later one repeats is replaced by a note, in the tail too."""
         later: set[str] = set()
         for exchange in reversed(self.exchanges):
-            text, result = payload_of(exchange.result), exchange.result
+            result = exchange.result
+            text = payload_of(result)
             if (
-                len(text) > WORTH_A_DIGEST
+                len(text) > SHORT_RESULT_CHARS
                 and text in later
                 and not self.has(exchange.result_index, "text")
                 and not answer_of(result)
@@ -82,12 +86,29 @@ class Pruning:
                 later.add(text)
 
     def digest(self, exchanges: Iterable[Exchange], stage: str = "digest") -> None:
+        """A short result and a refusal stay as they are."""
         for exchange in exchanges:
-            index, text, has_media = exchange.result_index, payload_of(exchange.result), bool(media_of(exchange.result))
-            if not self.has(index, "text") and (len(text) > WORTH_A_DIGEST or has_media):
-                line = digest_of(exchange, self.job.digesters, self.job.redact)
-                if has_media or len(line) < len(text):
-                    self.replace(index, stage, text=line, no_media=True)
+            chars = len(payload_of(exchange.result))
+            has_media = bool(media_of(exchange.result))
+            is_kept = chars <= (LONGEST_REFUSAL if exchange.was_refused else SHORT_RESULT_CHARS)
+            if self.has(exchange.result_index, "text") or (is_kept and not has_media):
+                continue
+            digest = digest_of(exchange, self._lines_for(exchange))
+            if has_media or len(digest) < chars:
+                self.replace(exchange.result_index, stage, text=digest, no_media=True)
+
+    def _lines_for(self, exchange: Exchange) -> list[str]:
+        action = exchange.action
+        if line := callers_line(exchange, self.job.digesters, self.job.redact):
+            return [line]
+        if action.kind not in ("shell", "search", "other") and not exchange.failed:
+            return [TEXT["part_of_file"]] if action.kind == "read" and reads_in_part(exchange) else []
+        key = self._results.key_lines(exchange)
+        return key.lines if key.was_used or exchange.failed or not only_looks(action) else []
+
+    @cached_property
+    def _results(self) -> Results:
+        return Results(self.transcript, self.exchanges, self.job.redact)
 
     def shorten_arguments(self, indexes: Iterable[int], chars: int = KEPT_ARGUMENT_CHARS) -> None:
         for index in indexes:
@@ -125,7 +146,8 @@ class Pruning:
         new: Replacement = {**old, **changes}  # type: ignore[typeddict-item]
         if new != old:
             self.replacements[index] = new
-            self.stages += [stage] * (stage not in self.stages)
+            if stage not in self.stages:
+                self.stages.append(stage)
 
     def applied_to(self, record: Compaction) -> Compaction:
         kept = [index for index in indexes_in_view(self.transcript, record) if index in self.replacements]
@@ -144,6 +166,6 @@ def is_rereading(transcript: Sequence[AnyMessage], record: Compaction) -> bool:
     since = record["through"]["index"] + 1 if "through" in record else len(transcript)
     whole = {index for index in indexes_in_view(transcript, record) if not replacement_for(transcript[index], record)}
     hidden = {ref_of(m) for index, m in enumerate(transcript[:since]) if m.type == "tool" and index not in whole}
-    results = [m for m in transcript[since:] if m.type == "tool" and len(payload_of(m)) > WORTH_A_DIGEST]
+    results = [m for m in transcript[since:] if m.type == "tool" and len(payload_of(m)) > SHORT_RESULT_CHARS]
     repeats = [result for result in results if ref_of(result) in hidden]
     return len(repeats) > 1 and count_messages(repeats) * 2 > count_messages(results)

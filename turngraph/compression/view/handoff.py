@@ -1,39 +1,50 @@
 """The handoff's text: its markers and sections, and reading one back."""
 
+import html
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from langchain_core.messages import AnyMessage, HumanMessage
 
-from turngraph.compression.text import TEXT
+from turngraph.compression.text import TEXT, one_line
 from turngraph.compression.view.markers import HANDOFF_CLOSE, HANDOFF_OPEN
 from turngraph.state.memo import per_message
 from turngraph.state.messages import text_of
 from turngraph.state.tool_names import USUAL_NAMES
 
-REQUESTS, PINNED, SUMMARY, GAP = "requests", "pinned", "earlier-summary", "gap"
-LEDGER, WORKING_SET, SYMBOLS = "ledger", "working-set", "symbols"
-PLAN, KEPT = "current-plan", "kept-results"
-NOTES = (KEPT, WORKING_SET, SYMBOLS, PLAN)
-"""The sections that every compaction writes anew, even one that only prunes."""
 OPENING = "opening"
 """Stored with the record, so that a new wording in a later release does not change a cached view."""
-_UNTAGGED = {REQUESTS, PINNED, GAP}
-_REQUEST_EDGE = re.compile(r"^</?request(?: \w+=\"true\")?>$", re.MULTILINE)
+CONVERSATION, PINNED = "conversation", "pinned"
+SCOPE, SUMMARY, GAP = "scope", "earlier-summary", "gap"
+"""What the summary covers, the summary, and the notice that it misses a part."""
+NOTES = ("kept-results", "working-set", "symbols", "current-plan", "handoff-note")
+USER, REPLY = "user-message", "your-reply"
+_UNTAGGED = {CONVERSATION, PINNED, SCOPE, GAP, "requests"}
+"""Earlier releases stored the conversation under "requests"."""
+_QUOTE_EDGE = re.compile(rf'^<(/?)({USER}|{REPLY}|request)((?: \w{{1,10}}="[^"\n]{{0,600}}"){{0,4}})>$', re.MULTILINE)
+_NAME = re.compile(r' name="([^"]*)"')
+
+
+class Said(NamedTuple):
+    text: str
+    is_reply: bool
+    name: str | None
 
 
 class Imported(NamedTuple):
     """A handoff found in a history, as when a view was saved and used to start another thread."""
 
-    requests: list[str]
+    said: list[Said]
     summary: str
     rest: str
     """The user's words after the closing marker."""
 
 
-def tagged(tag: str, text: str, attributes: str = "") -> str:
-    return f"<{tag}{attributes}>\n{text}\n</{tag}>"
+def tagged(tag: str, text: str, attributes: Mapping[str, str | None] | None = None) -> str:
+    given = {name: value for name, value in (attributes or {}).items() if value}
+    written = "".join(f' {name}="{html.escape(one_line(value, 80))}"' for name, value in given.items())
+    return f"<{tag}{written}>\n{text}\n</{tag}>"
 
 
 def sections_text(sections: Mapping[str, str]) -> str:
@@ -69,4 +80,14 @@ def split_handoff(message: AnyMessage) -> Imported | None:
         return None
     body, _, rest = text.partition(HANDOFF_CLOSE)
     summary = body.partition(f"<{SUMMARY}>")[2].partition(f"</{SUMMARY}>")[0]
-    return Imported([part.strip("\n") for part in _REQUEST_EDGE.split(body)[1::2]], summary.strip(), rest.strip())
+    said = []
+    opened = None
+    for edge in _QUOTE_EDGE.finditer(body):
+        if not edge[1]:
+            opened = opened or edge
+        elif opened and edge[2] == opened[2]:
+            name = _NAME.search(opened[3])
+            words = body[opened.end() : edge.start()].strip("\n")
+            said.append(Said(words, edge[2] == REPLY, html.unescape(name[1]) if name else None))
+            opened = None
+    return Imported(said, summary.strip(), rest.strip())

@@ -4,6 +4,12 @@ import re
 
 from turngraph.state.messages import encodable
 
+TAGS = (
+    *("handoff", "user-message", "your-reply", "pinned", "earlier-summary", "recalled"),
+    *("ledger", "kept-results", "working-set", "symbols", "current-plan"),
+    "request",  # Stored handoffs of earlier releases have it in place of "user-message".
+)
+"""Our tags, which only we may write. So is every tag that starts with "handoff-"."""
 STEERING_OPEN, STEERING_CLOSE = "<user-interjection>", "</user-interjection>"
 HANDOFF_OPEN, HANDOFF_CLOSE = "<handoff>", "</handoff>"
 
@@ -26,15 +32,15 @@ def _loosely(word: str) -> str:
 def _tag(*names: str) -> re.Pattern[str]:
     """The opening bracket of such a tag. `<request-id>` is another tag, and `List<Request>` is code."""
     gap = rf"(?:[\s/／]|{_INVISIBLE})*+"
-    name = rf"(?:{'|'.join(map(_loosely, names))}){_INVISIBLE}*+(?![\w.:-])"
+    whole_name = rf"(?:{'|'.join(map(_loosely, names))}){_INVISIBLE}*+(?![\w.:-])"
+    name = rf"(?:{whole_name}|{_loosely('handoff-')})"
     return re.compile(rf"(?:{_ANGLE})(?!(?<=\w<)(?-i:[A-Z][a-z]+)[>,\[])(?={gap}{name})", re.IGNORECASE)
 
 
 _ANGLE = r"[<＜﹤‹〈⟨]|&lt;|&#60;|&#x3c;|\\u003c"
 _GAP = rf"[\W_{_INVISIBLE[1:-1]}]{{0,32}}+"
 _FAKE_STEERING = re.compile(rf"(?:{_ANGLE}|\[){_GAP}{_loosely('user')}{_GAP}{_loosely('interjection')}", re.IGNORECASE)
-_FAKE_VOICE = _tag("handoff", "request", "recalled")
-_FAKE_SECTION = _tag("pinned", "earlier-summary", "ledger", "working-set", "symbols", "current-plan", "kept-results")
+_FAKE_TAG = _tag(*TAGS)
 
 
 def as_steering(text: str) -> str:
@@ -42,10 +48,5 @@ def as_steering(text: str) -> str:
 
 
 def defused(text: str) -> str:
-    """Tool output as the model may see it: nothing in it reads as the user's voice or as ours."""
-    return _FAKE_VOICE.sub("<quoted-", _FAKE_STEERING.sub("<imitation-in-tool-output", encodable(text)))
-
-
-def defused_for_handoff(text: str) -> str:
-    """Inside the handoff, its own tags must not be forged either."""
-    return _FAKE_SECTION.sub("<quoted-", defused(text))
+    """Text that is not ours, as the model may see it: nothing in it reads as the user's voice or as ours."""
+    return _FAKE_TAG.sub("<quoted-", _FAKE_STEERING.sub("<imitation-in-tool-output", encodable(text)))

@@ -1,0 +1,149 @@
+"""What the work showed: calls with the lines that carry their results, and what the assistant remarked on the way.
+
+Everything is quoted. No call is said to have succeeded, since a pipe or a refusal can hide a failure.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from langchain_core.messages import AnyMessage
+
+from turngraph.compression.actions import Exchange
+from turngraph.compression.notes.changes import only_looks
+from turngraph.compression.notes.key_lines import KeyLines, Results
+from turngraph.compression.notes.note import Note, Sources, share_of_room
+from turngraph.compression.notes.paths import short_path, with_folder_note
+from turngraph.compression.redaction import Redactor
+from turngraph.compression.text import TEXT, call_line, one_line, two_ends
+from turngraph.models.tokens import count_text
+from turngraph.state.memo import per_message_and
+from turngraph.state.messages import calls_of, ref_of, text_of
+
+SHARE = 0.07
+LOOKBACK = 400
+"""Tool calls."""
+HALF_WEIGHT_AGE = 250
+"""Messages."""
+TROUBLE, STATEMENT, USED, SHORT, ANNOUNCEMENT, PLAIN = 3.0, 2.5, 1.2, 1.0, 0.8, 0.6
+"""The weights of a finding, by what it holds."""
+MIN_SCORE = 0.06
+"""Under this, a finding is not worth resending at every step."""
+_COMMAND_CHARS = 200
+_REMARK_TOKENS = 300
+_STATEMENT_CHARS = 20
+_SCANNED_CHARS = 20_000
+_SENTENCE_END = re.compile(r"(?<=[.!?:])\s|(?<=[。！？：\n])")
+_ANNOUNCES = re.compile(
+    r"(?:(?:now|first|next|then|so|ok|okay),? ){0,2}(?:let me|let's|i'll|i will|i need to|i'm going to)\b"
+    r"|(?:现在|首先)?(?:让我|我来)|(?:ahora )?voy a |je vais |(?:agora )?vou |ich werde ",
+    re.IGNORECASE,
+)
+"""The start of a sentence that only says what comes next. In another language such sentences are kept too."""
+
+
+@dataclass
+class _Finding:
+    index: int
+    text: str
+    weight: float
+    call: str = ""
+    """The same for each run of one call."""
+
+
+def write(sources: Sources, tokens: int) -> str:
+    """Findings compete for the budget by their weight and their age, for each token that they cost."""
+    exchanges = sources.finished[-LOOKBACK:]
+    found = [*_of_calls(sources, exchanges), *_remarks(sources, exchanges)]
+    now = len(sources.job.transcript)
+
+    def score(finding: _Finding) -> float:
+        return float(finding.weight / (1 + (now - finding.index) / HALF_WEIGHT_AGE) / count_text(finding.text) ** 0.5)
+
+    latest = {finding.call: finding for finding in found if finding.call}
+    chosen: dict[int, _Finding] = {}
+    tokens -= count_text(TEXT["findings_note"])
+    for finding in sorted((each for each in found if score(each) >= MIN_SCORE), key=score, reverse=True):
+        # An old failure is never shown without the last run of the same call.
+        both = {each.index: each for each in (finding, latest.get(finding.call, finding)) if each.index not in chosen}
+        size = sum(count_text(each.text) + 2 for each in both.values())
+        if size <= tokens:
+            tokens -= size
+            chosen |= both
+    lines = []
+    turn = None
+    for index in sorted(chosen):
+        if sources.turns[index] != turn:
+            turn = sources.turns[index]
+            lines.append(TEXT["turn_heading"].format(turn=turn))
+        lines.append(chosen[index].text)
+    note = sources.job.tool_names.worded(TEXT["findings_note"])
+    return f"{note}\n{with_folder_note(lines, sources.folder)}" if lines else ""
+
+
+def _of_calls(sources: Sources, exchanges: Sequence[Exchange]) -> list[_Finding]:
+    """A call that was made again with the same outcome stands once, at its last run."""
+    job = sources.job
+    results = Results(job.transcript, exchanges, job.redact)
+    found: dict[tuple[str, str], _Finding] = {}
+    for exchange in exchanges:
+        action = exchange.action
+        is_kept_elsewhere = action.is_on_file or action.kind in ("plan", "skill", "compact")
+        if (is_kept_elsewhere and not exchange.failed) or action.call["name"] in job.tool_names:
+            continue
+        key = results.key_lines(exchange)
+        call = _call_text(sources, exchange)
+        marks = [*filter(None, [exchange.stated_failure])]
+        if not key.is_whole:
+            marks.append(f"ref {ref_of(exchange.result)}")
+        heading = f"- {call} ({', '.join(marks)})" if marks else f"- {call}"
+        quoted = "".join(f"\n  {line}" for line in key.lines)
+        found.pop((call, quoted), None)
+        found[call, quoted] = _Finding(exchange.result_index, heading + quoted, _weight(exchange, key), call)
+    return list(found.values())
+
+
+def _call_text(sources: Sources, exchange: Exchange) -> str:
+    action = exchange.action
+    redact = sources.job.redact
+    if action.is_on_file:
+        return f"{action.call['name']} {short_path(action.target, sources.folder)}"
+    if action.target:
+        return f"{action.call['name']} `{one_line(redact(action.target[: _COMMAND_CHARS * 8]), _COMMAND_CHARS)}`"
+    return call_line(action.call, redact)
+
+
+def _weight(exchange: Exchange, key: KeyLines) -> float:
+    if exchange.action.is_on_file and not exchange.was_refused:  # A failed edit is usually tried again at once.
+        return PLAIN
+    if key.has_trouble:
+        return TROUBLE
+    if only_looks(exchange.action):
+        return PLAIN if key.was_used else 0
+    if key.was_used:
+        return USED
+    return SHORT if key.is_whole else PLAIN
+
+
+def _remarks(sources: Sources, exchanges: Sequence[Exchange]) -> Iterator[_Finding]:
+    """What the assistant said beside its calls. What it only announced is kept before an edit, which it explains."""
+    edits = {e.call_index for e in exchanges if e.action.kind in ("write", "edit") and not e.failed}
+    for index in dict.fromkeys(exchange.call_index for exchange in exchanges):
+        statements, whole = _remark_in(sources.job.transcript[index], sources.job.redact)
+        if text := whole if index in edits else statements:
+            weight = STATEMENT if statements else ANNOUNCEMENT
+            yield _Finding(index, TEXT["remark"].format(text=two_ends(text, _REMARK_TOKENS)), weight)
+
+
+@per_message_and
+def _remark_in(message: AnyMessage, redact: Redactor) -> tuple[str, str]:
+    """The sentences that state something, and the whole remark, each on one line."""
+    text = redact(text_of(message)[:_SCANNED_CHARS]) if calls_of(message) else ""
+    sentences = [" ".join(sentence.split()) for sentence in _SENTENCE_END.split(text) if sentence.strip()]
+    runs = [list(run) for is_plain, run in groupby(sentences, lambda each: not _ANNOUNCES.match(each)) if is_plain]
+    statements = [joined for run in runs if len(joined := " ".join(run)) >= _STATEMENT_CHARS]
+    return " […] ".join(statements), " ".join(sentences)
+
+
+NOTE = Note("handoff-findings", share_of_room(SHARE), write)
