@@ -44,7 +44,7 @@ def test_steering_from_another_connection_survives_compactions_as_the_users_word
     provider.will(*fetches(20))
     agent.invoke(say("more"), THREAD)
     assert all("Never touch prod." in request.text for request in provider.requests[1:])
-    assert "<request>\nNever touch prod.\n</request>" in provider.requests[-1].text
+    assert ">\nNever touch prod.\n</user-message>" in provider.requests[-1].text
 
 
 @both_hosts

@@ -76,14 +76,10 @@ def sentences_in(text: str) -> list[Sentence]:
                 sentences.append(Sentence(start + found.start(), sentence, max(score, announced) if is_item else score))
         if line.strip() and not is_item:
             announced = score
-    for position, (before, sentence) in enumerate(pairwise(sentences)):
+    for position, (before, after) in enumerate(pairwise(sentences)):
         # "Never do that again" means nothing alone, so the sentence before it shares its score.
-        if (
-            sentence.score > before.score
-            and len(before.text) <= MAX_SENTENCE_CHARS
-            and _POINTS_BACK.search(sentence.text)
-        ):
-            sentences[position] = before._replace(score=sentence.score)
+        if after.score > before.score and len(before.text) <= MAX_SENTENCE_CHARS and _POINTS_BACK.search(after.text):
+            sentences[position] = before._replace(score=after.score)
     return sentences
 
 
