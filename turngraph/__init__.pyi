@@ -2,6 +2,7 @@ from .backends import Backend as Backend
 from .backends import CommandBackend as CommandBackend
 from .backends import CommandResult as CommandResult
 from .backends import LocalBackend as LocalBackend
+from .backends import SandboxBackend as SandboxBackend
 from .compression.builder import PlanBuilder as PlanBuilder
 from .compression.compressor import Compressor as Compressor
 from .compression.engine import ContextEngine as ContextEngine

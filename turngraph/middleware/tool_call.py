@@ -24,6 +24,7 @@ from turngraph.state.events import Event
 from turngraph.state.messages import calls_of, spill_of
 from turngraph.state.staging import open_round
 from turngraph.tools.errors import error_result, unknown_tool, why_not_run
+from turngraph.tools.mcp_calls import with_runtime_kept
 from turngraph.tools.schemas import as_tool, name_of_tool
 
 _EVENTS = "turngraph_events"
@@ -62,16 +63,20 @@ def _output(run: Run, thread: ThreadState, request: ToolCallRequest, handler: An
     call = request.tool_call
     toolbox = run.setup.toolbox
     if request.tool is None and (tool := toolbox.find(call["name"], run.catalog)):
-        if problem := why_not_run(call, tool):
+        if problem := why_not_run(call, tool, run.catalog):
             return error_result(call, problem)
         request = request.override(tool=tool)
     elif request.tool is None and toolbox.has_bridges and call["name"] not in map(name_of_tool, run.tools):
         return error_result(call, unknown_tool(call["name"], [*map(name_of_tool, run.tools)], run.catalog))
     elif request.tool:
         request = request.override(tool=as_tool(request.tool))
+
+    def execute(request: ToolCallRequest) -> Any:
+        return handler(request.override(tool_call=with_runtime_kept(request.tool_call, request.tool)))
+
     effect = Effect(
-        lambda: run_if_approved(for_sync_caller(request), handler),
-        lambda: arun_if_approved(for_async_caller(request), handler),
+        lambda: run_if_approved(for_sync_caller(request), execute),
+        lambda: arun_if_approved(for_async_caller(request), execute),
     )
     try:
         return (yield in_scope(run, thread, call, effect))

@@ -105,7 +105,7 @@ def _refusal(run: Run, request: ToolCallRequest) -> ToolMessage | None:
     call = request.tool_call
     if request.tool is None:
         return error_result(call, unknown_tool(call["name"], run.setup.toolbox.core, run.catalog))
-    return error_result(call, problem) if (problem := why_not_run(call, request.tool)) else None
+    return error_result(call, problem) if (problem := why_not_run(call, request.tool, run.catalog)) else None
 
 
 @contextmanager
