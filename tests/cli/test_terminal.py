@@ -122,3 +122,17 @@ def test_run_asks_at_the_terminal_when_its_input_was_text(shell, provider, proje
     run.expect(pexpect.EOF)
     assert (project / "a").exists()
     assert "a log" in provider.requests[0].last
+
+
+def test_chat_shows_an_edit_for_approval_and_answers_on_the_side_meanwhile(shell, provider, project):
+    (project / "a.py").write_text("x = 1\n")
+    provider.will(call("edit_file", path="a.py", old_text="x = 1", new_text="x = 2"), "It doubles x.", "All set.")
+    chat = shell("turngraph chat")
+    for seen, typed in [(">", "go"), (r"- x = 1.*\+ x = 2.*Allow this", "/btw Why?"), ("It doubles x", "y")]:
+        chat.expect(seen)
+        chat.sendline(typed)
+    chat.expect("All set")
+    chat.sendline("/exit")
+    chat.expect(pexpect.EOF)
+    assert (project / "a.py").read_text() == "x = 2\n"
+    assert "Why?" not in str(provider.requests[-1].messages)

@@ -27,7 +27,9 @@ _EXIT_CODE = re.compile(r"\[exit code (-?\d+).*\]")
 
 
 def status_line(step: StepEvent) -> str:
-    tokens, window, cached = step["prompt_tokens"], step["window"], step["cached_tokens"]
+    tokens = step["prompt_tokens"]
+    window = step["window"]
+    cached = step["cached_tokens"]
     return f"context {tokens:,}/{window:,} ({tokens / window:.0%}) · cached {cached:,} ({cached / max(tokens, 1):.0%})"
 
 

@@ -48,7 +48,8 @@ class Keyboard:
     """A prompt with the status line under it. While a question is open, the next line answers that."""
 
     def __init__(self, session: Session) -> None:
-        self._session, self._stack = session, ExitStack()
+        self._session = session
+        self._stack = ExitStack()
         self._question = ""
         self._answer: asyncio.Future[str] | None = None
         self._prompt: PromptSession[str] = PromptSession(
@@ -82,7 +83,8 @@ class Keyboard:
             self._question = ""
 
     async def ask(self, question: str) -> str:
-        self._question, self._answer = question, asyncio.get_running_loop().create_future()
+        self._question = question
+        self._answer = asyncio.get_running_loop().create_future()
         self._prompt.app.invalidate()
         if is_dumb_terminal():  # It cannot draw the prompt again with the question in it.
             print(question)

@@ -75,7 +75,8 @@ class _Block(Markdown):
             if token.type == "softbreak":  # A model that starts a new line means one.
                 token.type = "hardbreak"
             elif token.markup == "__":  # Models write bold with asterisks, so this is a name such as __init__.py.
-                token.type, token.content = "text", "__"
+                token.type = "text"
+                token.content = "__"
 
 
 def _blocks(source: str) -> Iterator[tuple[int, list[Token]]]:
@@ -89,7 +90,9 @@ def _blocks(source: str) -> Iterator[tuple[int, list[Token]]]:
 def _rendered(source: str, wraps_code: bool = False) -> str:
     """Text with colour codes. Code is left for the terminal to wrap, so that a long command can be copied whole."""
     console = Console(file=io.StringIO(), force_terminal=True, width=_size()[0], theme=_THEME)
-    parts, blocks, lines = [], list(_blocks(source)), source.split("\n")
+    parts = []
+    blocks = list(_blocks(source))
+    lines = source.split("\n")
     for index, (line, tokens) in enumerate(blocks):
         with console.capture() as captured:
             if tokens[0].type == "fence":
@@ -157,7 +160,10 @@ class MarkdownText:
 
     def finish(self) -> None:
         self._print(self._open)
-        self._open, self._held, self._gap, self._parsed_chars = "", "", "", 0
+        self._open = ""
+        self._held = ""
+        self._gap = ""
+        self._parsed_chars = 0
         self._redraw()
 
     def abandon(self) -> None:

@@ -1,4 +1,4 @@
-"""Cutting a tool's own output to size, before any budget applies."""
+"""`limit_output`, with which a caller's tool cuts its own output before any budget applies."""
 
 from turngraph.settings import Settings
 from turngraph.tools.text import TEXT
@@ -26,7 +26,7 @@ def limit_output(text: str, settings: Settings | None = None) -> str:
     """
     settings = settings or Settings.model_construct()
     lines = text.split("\n")
-    if len(lines) > settings.max_lines + (not lines[-1]):
+    if text.removesuffix("\n").count("\n") >= settings.max_lines:
         head = int(settings.max_lines * _HEAD_SHARE)
         gone = slice(head, len(lines) - (settings.max_lines - head - 1))
         lines[gone] = [TEXT["output_cut"].format(chars=sum(len(line) + 1 for line in lines[gone]))]

@@ -67,13 +67,13 @@ def storable(result: ToolMessage) -> ToolMessage:
 class Spiller:
     shelf: Shelf
     thread_id: str
-    has_terminal: object
+    has_terminal: bool
     preview_chars: int
     emit: Callable[[Event], None]
     tool_names: ToolNames
     excerpts: Callable[[ToolMessage, int, int], str]
     """What to show of a result between two offsets, besides its head and tail."""
-    is_checkpointed: bool = True
+    is_checkpointed: bool
     """If not, the caller's messages are the only transcript, so they must hold each result whole."""
 
     def single(self, result: ToolMessage, budget: Budget, is_answer: bool) -> ToolMessage:

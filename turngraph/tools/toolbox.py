@@ -110,7 +110,8 @@ class Toolbox:
         self.has_bridges = bool(deferred)
         self.paged = {name for name, tool in self.core.items() if PAGES_ITSELF in (tool.metadata or {})}
         self.searches = (self.names.recall, history.SESSION_SEARCH)
-        self._source, self.vectors = deferred, _vectors(embeddings) if embeddings else None
+        self._source = deferred
+        self.vectors = _vectors(embeddings) if embeddings else None
         self._lock = threading.Lock()
         self._given: list[ToolLike] = []
         self._entries: dict[int, _Deferred] = {}
@@ -131,7 +132,8 @@ class Toolbox:
                     self._catalog.tools = tools  # New objects for the same tools keep their search index.
                 else:
                     self._catalog = Catalog(tools, schemas, self.vectors)
-                self._given, self._entries = given, {id(entry.given): entry for entry in entries}
+                self._given = given
+                self._entries = {id(entry.given): entry for entry in entries}
             return self._catalog
 
     @cachedmethod(
