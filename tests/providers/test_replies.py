@@ -28,7 +28,9 @@ def test_a_failed_reply_is_asked_for_again_and_its_calls_do_not_run(build, conne
     _, client = connect(name, script(Reply("It is safe to delete the", FETCH, stop=stop)))
     agent = build(model=client)
     assert [message.text for message in agent.invoke(say("Go."), THREAD)["messages"]] == ["Go.", "Done."]
-    assert stop in events(agent, "retry")[0]["message"]
+    (discarded,) = events(agent, "warning")
+    assert stop in discarded["message"]
+    assert discarded["usage"]["prompt_tokens"] > 0
 
 
 @both_hosts

@@ -15,7 +15,6 @@ from turngraph.core.responses import accepted_messages, with_prefix_changed
 from turngraph.core.thread import Outcome, ThreadState
 from turngraph.models.failures import Failure, PromptCutError, classify
 from turngraph.models.media import Media
-from turngraph.state.events import warning
 from turngraph.state.messages import blocks_of, has_provider_parts, is_media
 from turngraph.state.records import Learned, Trigger
 
@@ -51,9 +50,7 @@ def recover(request: NextRequest, error: Exception, attempts: Attempts) -> Steps
         attempts.adjustments += 1
         run.emit({"type": "retry", "reason": failure.kind, "message": f"{failure.message}; {adjusted.why}"})
         return Outcome(adjusted.thread, None)
-    if isinstance(error, PromptCutError):
-        run.emit(warning("silent_truncation", failure.message))
-    else:
+    if not isinstance(error, PromptCutError):  # That has had its own warning.
         run.emit({"type": "model_error", "reason": failure.kind, "message": failure.message})
     if (refusal := _too_large(request, failure)) is None:
         raise error

@@ -1,6 +1,7 @@
 """The bookkeeping once a request has been answered: its usage, and why it missed the cache if it did."""
 
 from dataclasses import replace
+from typing import cast
 
 from langchain_core.messages import AIMessage
 
@@ -12,7 +13,7 @@ from turngraph.core.truncation import has_grown_too_little, is_plausible, window
 from turngraph.models.failures import FailedReplyError, PromptCutError
 from turngraph.models.providers.base import stop_reason
 from turngraph.models.usage import Usage
-from turngraph.state.events import StepEvent, warning
+from turngraph.state.events import NoticeEvent, StepEvent, warning
 from turngraph.state.messages import checksum
 from turngraph.state.records import RequestShape
 
@@ -23,15 +24,20 @@ _EXPIRED = "provider's cache expired"
 def require_whole(request: NextRequest, reply: AIMessage) -> None:
     """Raise, as the provider should have, if the reply failed or if it answers only the end of the request."""
     provider = request.run.provider
-    if provider.ending(reply) == "failed":
-        raise FailedReplyError(f"{provider.name} ended its reply with {stop_reason(reply)!r:.80}, so it is not used")
     usage = provider.usage(reply)
-    if window := window_shown_by(request, usage):
-        raise PromptCutError(
-            f"the server read only {usage.prompt:,} of about {request.tokens:,} prompt tokens, so its reply is not "
-            f"used and its window is taken to be {window:,}; raise the server's window to use more",
-            window,
-        )
+    error: Exception
+    if provider.ending(reply) == "failed":
+        reason = "failed_reply"
+        error = FailedReplyError(f"{provider.name} ended its reply with {stop_reason(reply)!r:.80}, so it is not used")
+    elif window := window_shown_by(request, usage):
+        reason = "silent_truncation"
+        problem = f"the server read only {usage.prompt:,} of about {request.tokens:,} tokens, so its reply is not used"
+        error = PromptCutError(f"{problem}; raise its window to send more than {window:,}", window)
+    else:
+        return
+    billed = {**warning(reason, str(error)), "usage": usage.for_event(provider.name)}
+    request.run.emit(cast(NoticeEvent, billed))
+    raise error
 
 
 def record_response(request: NextRequest, reply: AIMessage, sent_at: float) -> ThreadState:
