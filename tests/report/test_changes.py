@@ -1,7 +1,11 @@
+from typing import get_args
+
 from hypothesis import given
 from hypothesis import strategies as st
 
 from turngraph.report.changes import signed_lines
+from turngraph.report.wording import why_compacted
+from turngraph.state.records import Trigger
 
 LINES = st.lists(st.sampled_from(["a", "b", "c", "", "-d"]), max_size=12)
 
@@ -17,3 +21,7 @@ def test_a_diff_of_a_long_text_shows_only_what_changed():
     before = [f"row {number}" for number in range(50_000)]
     after = [line if number % 2 else f"{line}!" for number, line in enumerate(before)]
     assert sum(line[0] == " " for line in signed_lines(before, after)) == 25_000
+
+
+def test_every_trigger_has_a_sentence_of_its_own():
+    assert not [trigger for trigger in get_args(Trigger) if repr(trigger) in why_compacted(trigger)]

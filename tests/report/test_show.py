@@ -6,11 +6,20 @@ import pytest
 from click.testing import CliRunner
 from langchain.agents import create_agent
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import tools_condition
 
 from tests.support.hosts import both_hosts
 from tests.support.provider import call
 from tests.support.talk import THREAD, fetch, fetches, say, transcript
-from turngraph import ContextMiddleware, InputError, SqliteCheckpointer, add_context_agent, create_context_agent
+from turngraph import (
+    ContextMiddleware,
+    ContextModel,
+    ContextModelState,
+    InputError,
+    SqliteCheckpointer,
+    add_context_agent,
+    create_context_agent,
+)
 from turngraph.cli.main import cli
 
 
@@ -27,14 +36,26 @@ def embedded(model, saver):
     return builder.add_edge(START, "writer").compile(saver)
 
 
+def by_hand(model, saver):
+    ours = ContextModel(model, [fetch])
+
+    def agent(state: ContextModelState):
+        return ours.invoke(state)
+
+    builder = StateGraph(MessagesState).add_node(agent).add_node("tools", ours.tool_node())
+    builder.add_edge(START, "agent").add_conditional_edges("agent", tools_condition).add_edge("tools", "agent")
+    return builder.compile(saver)
+
+
 @pytest.mark.parametrize(
     "make",
     [
         lambda model, saver: create_context_agent(model, [fetch], checkpointer=saver),
         lambda model, saver: create_agent(model, [fetch], middleware=[ContextMiddleware()], checkpointer=saver),
         embedded,
+        by_hand,
     ],
-    ids=["graph", "middleware", "embedded"],
+    ids=["graph", "middleware", "embedded", "by hand"],
 )
 def test_a_request_is_shown_and_priced_without_the_program_that_sent_it(turngraph, provider, model, home, make):
     provider.will(*fetches(2, words=5))

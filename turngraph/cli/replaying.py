@@ -4,19 +4,18 @@ import json
 import pkgutil
 import re
 import shlex
-import sqlite3
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import click
-from langgraph.checkpoint.sqlite import SqliteSaver
 from rich.console import Console
 
+from turngraph.cli.database import open_threads
 from turngraph.cli.inspect import default_page, write_page
-from turngraph.cli.setup import assigned_values, open_threads, settings_from
+from turngraph.cli.setup import assigned_values, settings_from
 from turngraph.compression.engine import ContextEngine
 from turngraph.errors import InputError, SettingsError
 from turngraph.replay.compare import compare_policies, progress_bar
@@ -31,7 +30,7 @@ _COMPARISON_PAGE = "policies"
 def run_replay(
     files: Sequence[Path],
     threads: Sequence[str],
-    database: Path | None,
+    database: str | None,
     name: str | None,
     policies: Sequence[str],
     output: Path | None,
@@ -71,7 +70,7 @@ def run_replay(
 def run_tune(
     files: Sequence[Path],
     threads: Sequence[str],
-    database: Path | None,
+    database: str | None,
     name: str | None,
     output: Path | None,
     **options: Any,
@@ -87,40 +86,17 @@ def run_tune(
 
 @contextmanager
 def _logs(
-    files: Sequence[Path], threads: Sequence[str], database: Path | None, name: str | None, output: Path | None
+    files: Sequence[Path], threads: Sequence[str], database: str | None, name: str | None, output: Path | None
 ) -> Iterator[list[Any]]:
-    for source in [*files, *filter(None, [database])]:
+    for source in [*map(str, files), *filter(None, [database])]:
         if output and Path(source).resolve() == output.resolve():
             raise InputError(f"the page would overwrite {source}; choose another with --output")
     if not (threads or database):
         yield list(files)
         return
-    with _checkpointer(database) as saver:
-        named = [(saver, {"configurable": {"thread_id": thread}}, name) for thread in threads]
+    with open_threads(database, settings_from(), creates=False) as saver:
+        named: list[Any] = [(saver, {"configurable": {"thread_id": thread}}, name) for thread in threads]
         yield [*files, *(named or [saver])]
-
-
-@contextmanager
-def _checkpointer(database: Path | None) -> Iterator[Any]:
-    """Another program's SQLite file is opened read-only, since our own checkpointer would add tables to it."""
-    if database and Path(database).is_file():
-        address = f"{Path(database).resolve().as_uri()}?mode=ro"
-        with closing(sqlite3.connect(address, uri=True, check_same_thread=False)) as connection:
-            try:
-                tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
-            except sqlite3.Error as error:
-                raise InputError(f"{database}: {error}") from None
-            if "checkpoints" not in tables:
-                raise InputError(f"{database}: holds no LangGraph checkpoints")
-            if "turngraph_format" not in tables:
-                saver = SqliteSaver(connection)
-                saver.is_setup = True
-                yield saver
-                return
-    elif database and "://" not in str(database):
-        raise InputError(f"{database}: no such file")
-    with open_threads(database, settings_from()) as ours:
-        yield ours
 
 
 def _stem(files: Sequence[Path], threads: Sequence[str]) -> str:

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import click
@@ -40,7 +39,7 @@ class _Shown:
 
 
 def show_request(
-    thread: str, step: int | None, name: str | None, changes: bool, wants_json: bool, database: Path | None
+    thread: str, step: int | None, name: str | None, changes: bool, wants_json: bool, database: str | None
 ) -> None:
     shown = _read(thread, step, name, database)
     if wants_json:
@@ -49,7 +48,7 @@ def show_request(
         click.echo("\n".join([*_heading(shown), *(_changes(shown) if changes else _whole(shown))]))
 
 
-def _read(thread: str, number: int | None, name: str | None, database: Path | None) -> _Shown:
+def _read(thread: str, number: int | None, name: str | None, database: str | None) -> _Shown:
     with saved_thread(thread, database) as (graph, config):
         report = context_report(graph, config, name, requests=False)
         if not report.steps and not report.notices:

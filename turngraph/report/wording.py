@@ -15,6 +15,7 @@ _WHY_COMPACTED = {
     "overflow": "The provider refused the request, because it had too many tokens.",
     "payload": "The provider refused the request, because it had too many bytes or images.",
     "manual": "It was asked for, and did not wait for the window to fill.",
+    "requested": "The model asked for it, with the compact tool.",
     "provider": "The provider compacted the conversation itself, and the view now starts where it did.",
 }
 

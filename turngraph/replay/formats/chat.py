@@ -63,9 +63,12 @@ def _reply(entry: Json, left_out: LeftOut) -> AIMessage:
 
 def _content(raw: Any, left_out: LeftOut | None = None, read_elsewhere: set[str] | None = None) -> Any:
     """Text, and any media after it. Another block is counted as left out, or without `left_out` is kept as JSON."""
+    if raw is None or isinstance(raw, str):
+        return raw or ""
     if not isinstance(raw, list):
-        return raw if isinstance(raw, str) else "" if raw is None else as_json(raw)
-    texts, media = [], []
+        return as_json(raw)
+    texts = []
+    media = []
     for item in raw:
         block = item if isinstance(item, dict) else {"text": item if isinstance(item, str) else as_json(item)}
         kind = word_in(block, "type")

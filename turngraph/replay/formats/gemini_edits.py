@@ -50,7 +50,8 @@ class _History:
             return
         if _is_summary(entry.value) and (self.current or self.compacted):
             self.compacted |= self.current
-            self.current, self._is_compacting = {}, True
+            self.current = {}
+            self._is_compacting = True
             self._copies.add(key)
             self._left_out[LeftOut.COMPACTIONS] += 1
         else:
@@ -88,7 +89,8 @@ class _History:
         if not self._is_compacting:
             return False
         self._copies.update(self.current)
-        self.current, self._is_compacting = {}, False
+        self.current = {}
+        self._is_compacting = False
         return True
 
 

@@ -18,7 +18,8 @@ def is_item(entry: Json) -> bool:
 
 
 def as_chat(item: Json, left_out: LeftOut) -> list[Json]:
-    kind, call_id = word_in(item, "type"), item.get("call_id") or item.get("id")
+    kind = word_in(item, "type")
+    call_id = item.get("call_id") or item.get("id")
     if item.get("execution") == "server":  # A search for tools and its result then share no id.
         call_id = item.get("call_id")
     if kind.endswith("_output"):
@@ -28,7 +29,8 @@ def as_chat(item: Json, left_out: LeftOut) -> list[Json]:
         others = {key: item[key] for key in _ARGUMENTS if key in item}
         call = {"id": call_id, "name": name, "arguments": item.get("arguments", others)}
         return [{"role": "assistant", "tool_calls": [call]}, *([_result(item, call_id)] if kind in _HOSTED else [])]
-    left_out[LeftOut.COMPACTIONS] += kind in _COMPACTIONS
+    if kind in _COMPACTIONS:
+        left_out[LeftOut.COMPACTIONS] += 1
     return []
 
 
@@ -40,5 +42,6 @@ def _result(item: Json, call_id: Any) -> Json:
     elif isinstance(output, dict) and output.get("type") == "computer_screenshot":
         output = [output | {"type": "input_image"}]
     elif isinstance(output, dict) and output.keys() <= {"content", "success"}:
-        output, failed = output.get("content"), output.get("success") is False
+        failed = output.get("success") is False
+        output = output.get("content")
     return {"role": "tool", "tool_call_id": call_id, "content": output, "status": "error" if failed else "success"}
