@@ -17,7 +17,7 @@ from turngraph import (
     replay_conversation,
     steer,
 )
-from turngraph.storage.results import release_results
+from turngraph.storage.results import RESULTS
 
 
 @both_hosts
@@ -41,7 +41,7 @@ def test_spilled_results_come_back_whole_or_the_note_says_that_they_are_gone(bui
     replay = replay_conversation((agent, THREAD), Settings(context_window=32_000))
     assert replay.unmanaged_tokens[1] > 60_000
     assert (replay.report.window, replay.report.spills) == (32_000, 1)
-    release_results(agent.checkpointer.shelf, "t")
+    agent.checkpointer.shelf.clear(RESULTS, "t")
     assert "1 spilled results could not be read" in replay_conversation(agent, config=THREAD).note
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from langchain_core.messages import AnyMessage, ToolCall, ToolMessage
 
+from turngraph.compression.notes.table import NOTES, REWRITTEN_ON_PRUNE
 from turngraph.compression.view import handoff
 from turngraph.compression.view.markers import HANDOFF_CLOSE
 from turngraph.models.media import Media
@@ -25,11 +26,11 @@ from turngraph.threads.requests import Request
 
 Kind = Literal["tools", "system", "handoff", "notes", "user", "assistant", "result"]
 
+_NOTE_TAGS = [note.tag for note in REWRITTEN_ON_PRUNE]
 _KINDS: dict[str, Kind] = {"system": "system", "ai": "assistant", "tool": "result"}
 _KIND_NAMES = {"tools": "tool", "system": "system prompt"}
-_SECTION = re.compile(r"^<(?!handoff>)([a-z-]+)>\n.*?(?:\n</\1>$|\Z)", re.MULTILINE | re.DOTALL)
-_QUOTATIONS = ("request", "reply", "pinned")
-"""Tags around one quoted message. They do not start a section."""
+_SECTION_TAGS = "|".join([handoff.SUMMARY, *(note.tag for note in NOTES if note.tag != handoff.PINNED)])
+_SECTION = re.compile(rf"^<({_SECTION_TAGS})>\n.*?(?:\n</\1>$|\Z)", re.MULTILINE | re.DOTALL)
 _OPAQUE = ("signature", "encrypted_content", "encrypted_index", "redacted_content", "data")
 _LONGEST_OPAQUE = 80
 _DIGEST_CHARS = 8
@@ -112,8 +113,8 @@ def message_pieces(message: AnyMessage) -> list[Piece]:
 def _without_notes(result: str) -> tuple[str, list[Piece]]:
     """A compaction that only prunes writes no handoff, and puts its notes at the end of a result."""
     notes: list[Piece] = []
-    for _ in handoff.NOTES:
-        name = next((name for name in handoff.NOTES if result.endswith(f"\n</{name}>")), None)
+    for _ in _NOTE_TAGS:
+        name = next((name for name in _NOTE_TAGS if result.endswith(f"\n</{name}>")), None)
         if not name or (start := result.rfind(f"\n<{name}>\n")) < 0:
             break
         section = result[start + 1 :]
@@ -129,11 +130,10 @@ def _handoff_pieces(text: str, message_id: str) -> Iterator[Piece]:
     done = 0
     sections = []
     for match in _SECTION.finditer(body):
-        if match[1] not in _QUOTATIONS:
-            sections.append(("other text" if done else "opening and quotations", body[done : match.start()]))
-            sections.append((match[1], match[0]))
-            done = match.end()
-    sections.append(("closing" if done else "opening and quotations", body[done:]))
+        sections.append(("other text" if done else "opening and conversation", body[done : match.start()]))
+        sections.append((match[1], match[0]))
+        done = match.end()
+    sections.append(("closing" if done else "opening and conversation", body[done:]))
     for name, section in sections:
         if section := section.strip("\n"):
             yield Piece("handoff", name, section, count_text(section), f"handoff {name}")
