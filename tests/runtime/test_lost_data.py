@@ -55,8 +55,6 @@ def test_no_two_users_share_a_memory(build, provider):
     ("key", "owner", "stranger"),
     [
         ("ann%2Fwork", ("ann", "work"), (None, "ann/work")),
-        ("ann%2F%2F%2Fwork", ("ann/", "work"), ("ann", "/work")),
-        ("ann%2F%2F%2Fsrv%2F%2Fapp", ("ann", "/srv/app"), ("bob", "/srv/app")),
         ("ann", (None, "ann"), (None, "anna")),
     ],
 )
@@ -68,6 +66,14 @@ def test_memory_stored_by_the_first_release_is_found_by_its_owner(build, provide
     assert "old fact" in as_user(agent, provider, *owner, call("memory", action="add", content="new fact"))
     assert "- old fact\n- new fact" in as_user(agent, provider, *owner)
     assert " fact\n" not in as_user(agent, provider, *stranger)
+
+
+def test_old_memory_whose_key_two_users_could_share_goes_to_neither(build, provider):
+    store = InMemoryStore()
+    item = {"version": 1, "data": base64.b64encode(b"- old fact\n").decode()}
+    store.put(("turngraph", "memory", "ann%2F%2F%2Fwork", "items"), "MEMORY.md", item)
+    agent = build(builtin_tools=["memory"], store=store, checkpointer=None)
+    assert not any("old fact" in as_user(agent, provider, *user) for user in [("ann/", "work"), ("ann", "/work")])
 
 
 def test_workers_that_write_one_memory_at_once_lose_nothing(build, provider):
