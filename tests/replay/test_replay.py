@@ -36,6 +36,7 @@ FILES = {
     "list": json.dumps(OPENAI, indent=1).encode(),
     "request": json.dumps({"model": "messages", "messages": OPENAI, "tools": []}).encode(),
     "lines": "\r\n\r\n".join(map(json.dumps, OPENAI)).encode("utf-16"),
+    "old-mac-lines": "\r".join(map(json.dumps, OPENAI)).encode(),
     "gzip": gzip.compress(json.dumps(OPENAI).encode()),
     "langchain-dicts": json.dumps(messages_to_dict(MESSAGES)).encode(),
     "langchain-dumps": dumps(MESSAGES).encode(),

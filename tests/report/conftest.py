@@ -4,6 +4,9 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.support.talk import THREAD, fetches, say
+from turngraph import context_report
+
 QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -42,3 +45,11 @@ def open_page(browser, tmp_path):
     for page in pages:
         page.close()
     assert not problems
+
+
+@pytest.fixture
+def report(build, provider):
+    agent = build(window=6000, background_summaries=False)
+    provider.will(*fetches(16))
+    agent.invoke(say("Fetch the pages."), THREAD)
+    return context_report(agent, THREAD)

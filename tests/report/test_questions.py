@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from tests.report.test_viewer import expect_step, texts_sent
 from tests.support.hosts import both_hosts
 from tests.support.provider import call
-from tests.support.talk import THREAD, fetch, fetches, history, prose, round_of, say, transcript
+from tests.support.talk import THREAD, fetch, history, prose, round_of, say, transcript
 from turngraph import (
     ContextEngine,
     PlanBuilder,
@@ -45,14 +45,6 @@ class LastSteps(ContextEngine):
 @pytest.fixture
 def small():
     return Settings(context_window=4000, max_output_tokens=300)
-
-
-@pytest.fixture
-def report(build, provider):
-    agent = build(window=6000, background_summaries=False)
-    provider.will(*fetches(16))
-    agent.invoke(say("Fetch the pages."), THREAD)
-    return context_report(agent, THREAD)
 
 
 def test_the_address_follows_the_step_and_says_when_it_names_none(report, open_page):

@@ -6,18 +6,10 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.provider import SUMMARY, call
-from tests.support.talk import IMAGE, THREAD, fetch, fetches, history, prose, say, thread
+from tests.support.talk import IMAGE, THREAD, fetch, history, prose, say, thread
 from turngraph import OpenAIChat, compress, context_report, replay_conversation
 
 pytestmark = pytest.mark.xdist_group("browser")
-
-
-@pytest.fixture
-def report(build, provider):
-    agent = build(window=6000, background_summaries=False)
-    provider.will(*fetches(16))
-    agent.invoke(say("Fetch the pages."), THREAD)
-    return context_report(agent, THREAD)
 
 
 def expect_step(page, number):

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import json
+import re
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -67,7 +68,7 @@ def _text_of(path: Path) -> str:
 
 def _json_values(text: str, path: Path, notes: list[str]) -> list[tuple[int, Any]]:
     """Each value with its line. A file is JSON Lines if its first line is a whole value."""
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    lines = [(number, line) for number, line in enumerate(re.split(r"\r\n?|\n", text), 1) if line.strip()]
     values: list[tuple[int, Any]] = []
     for number, line in lines:
         try:
