@@ -64,7 +64,7 @@ def test_run_uses_a_tool_and_a_second_process_resumes_with_the_cache_then_report
     assert (first.returncode, first.stdout) == (0, "It is pelican.\n")
     assert "pelican" in provider.requests[1].last
     paths = provider.requests[0].count_text(f"{ROOT} {project}")  # Their length depends on where the tests run.
-    assert provider.requests[0].tokens - paths < 800 + 300  # with memory, the machine, the manual and the file tools
+    assert provider.requests[0].tokens - paths < 800 + 450  # with memory, the machine, the manual, edits and compact
     second = turngraph("run", "Again", "--thread", "a")
     assert f"/50,000 (2%) · cached {provider.requests[1].tokens:,}" in second.stderr
 

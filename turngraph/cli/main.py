@@ -21,7 +21,7 @@ _MAX_IDLE_DAYS = 36_500
 _tools_option = click.option(
     "--tools",
     help="Built-in tools, between commas: read_file, write_file, edit_file, terminal, memory, skills, "
-    "session_search. "
+    "compact, session_search. "
     "Start with + to add to the default.  "
     "[default: all but session_search; skills only if there is a skills folder]",
 )

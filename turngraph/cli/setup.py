@@ -48,15 +48,8 @@ def builtin_tools(chosen: str | None, settings: Settings) -> list[Any]:
         return [*usual, *filter(None, (name.strip().removeprefix("+") for name in chosen.split(",")))]
     has_memory = settings.memory_enabled or settings.user_profile_enabled
     has_skills = settings.skill_dirs or any(folder.is_dir() for folder in skill_roots(settings))
-    wanted = {
-        "read_file": True,
-        "write_file": True,
-        "edit_file": True,
-        "terminal": True,
-        "memory": has_memory,
-        "skills": has_skills,
-    }
-    return [name for name, is_wanted in wanted.items() if is_wanted]
+    optional = {"memory": has_memory, "skills": has_skills, "compact": settings.compression_enabled}
+    return ["read_file", "write_file", "edit_file", "terminal", *(name for name in optional if optional[name])]
 
 
 def open_threads(database: Path | None, settings: Settings) -> SqliteCheckpointer:

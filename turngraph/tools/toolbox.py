@@ -13,7 +13,7 @@ from turngraph.errors import SettingsError
 from turngraph.models.tokens import count_text
 from turngraph.state.messages import as_json, checksum, legal_tool_name
 from turngraph.state.tool_names import ToolNames
-from turngraph.tools import edit_file, history, memory, read_file, skills, terminal
+from turngraph.tools import compact, edit_file, history, memory, read_file, skills, terminal
 from turngraph.tools.bridges import BRIDGES, offered_bridges
 from turngraph.tools.catalog import Catalog
 from turngraph.tools.schemas import AnyTool, Schema, ToolLike, as_tool, name_of_tool, problem_of, schema_of
@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from turngraph.storage.vectors import Vectors
 
 DeferredTools = Sequence[ToolLike] | Callable[[], Sequence[ToolLike]]
-BuiltinName = Literal["terminal", "read_file", "write_file", "edit_file", "memory", "skills", "session_search"]
+BuiltinName = Literal[
+    "terminal", "read_file", "write_file", "edit_file", "memory", "skills", "session_search", "compact"
+]
 
 OPTIONAL: dict[str, tuple[BaseTool, ...]] = {
     "read_file": (read_file.read_file,),
@@ -33,6 +35,7 @@ OPTIONAL: dict[str, tuple[BaseTool, ...]] = {
     "memory": (memory.memory,),
     "skills": (skills.skills_list, skills.skill_view, skills.skill_manage),
     "session_search": (history.session_search,),
+    "compact": (compact.compact,),
 }
 _BRIDGES = {tool.name: tool for tool in BRIDGES}
 _REMEMBERED_OFFERS = 16
