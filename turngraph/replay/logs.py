@@ -22,6 +22,7 @@ from turngraph.replay.scoring import Finder, Needs, needs_of, readable
 from turngraph.replay.script import Script, script_of
 from turngraph.replay.threads import read_thread
 from turngraph.report.reader import reader_of
+from turngraph.runtime.savers import thread_ids
 from turngraph.settings import Settings
 from turngraph.threads.find import AnyGraph, thread_id_of
 
@@ -105,8 +106,7 @@ def logs_of(sources: Sources) -> dict[str, Log]:
 
 def _threads_in(saver: BaseCheckpointSaver[Any]) -> Iterator[Log]:
     """A thread with nothing to replay, as when its first request failed, is passed over."""
-    first_checkpoints = saver.list(None, filter={"step": -1})
-    for thread_id in sorted({thread_id_of(saved.config) for saved in first_checkpoints}):
+    for thread_id in sorted(thread_ids(saver)):
         config: RunnableConfig = {"configurable": {"thread_id": thread_id}}
         with suppress(NothingToReplayError):
             yield log_of((saver, config))

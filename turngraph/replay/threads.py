@@ -62,12 +62,9 @@ def _other_thread(graph: AnyGraph, config: RunnableConfig) -> StoredThread:
     lists = [value for value in [*stored.values(), *values.values()] if isinstance(value, list)]
     conversations = [one for one in lists if any(isinstance(item, BaseMessage) for item in one)]
     messages = values.get("messages") or max(conversations, key=len, default=[])
-    if not values and not saved:
-        raise NothingToReplayError(f"there is no thread {thread_id_of(config)!r}")
     if not messages:
-        raise NothingToReplayError(
-            f"thread {thread_id_of(config)!r} has made no request, so there is nothing to replay"
-        )
+        problem = "no conversation in thread" if saved else "no thread"
+        raise NothingToReplayError(f"there is {problem} {thread_id_of(config)!r}")
     # A reducer other than LangGraph's own leaves a message that was given as a pair unconverted.
     messages = [{"role": one[0], "content": one[-1]} if isinstance(one, list | tuple) else one for one in messages]
     named = (getattr(message, "response_metadata", {}).get("model_name") for message in reversed(messages))
