@@ -96,7 +96,7 @@ def context_report(
         *filter(None, for_compactions),
         *(price("unused summaries", e["summary"]) for e in events if e["type"] == "summary" and e["summary"]),
         *(price("waiting summaries", usage) for usage in waiting),
-        *(price("asides", usage) for usage in _asides(graph, config, agent)),  # type: ignore[arg-type]
+        *(price("asides", usage) for usage in _asides(graph, config, agent)),
     ]
     delegated: list[SubagentEvent] = [event for event in events if event["type"] == "subagent"]
     subagents = [_subagent_call(event, price) for event in delegated]

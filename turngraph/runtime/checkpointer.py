@@ -28,7 +28,8 @@ from turngraph.recall import sessions
 from turngraph.runtime.history_cache import CachedHistory
 from turngraph.runtime.private import NEXT_NODE_CHANNELS
 from turngraph.state.caches import forget_thread
-from turngraph.state.messages import MAX_NESTING
+from turngraph.state.messages import MAX_NESTING, nests_too_deep
+from turngraph.state.scrubbing import messages_in
 from turngraph.storage.database import WAIT_SECONDS, Database
 from turngraph.storage.results import release_results
 from turngraph.storage.shelf import SqliteShelf
@@ -63,7 +64,7 @@ class _PackingSerializer(JsonPlusSerializer):
         try:
             kind, data = super().dumps_typed(obj)
         except TypeError as error:  # A host may store its input before turngraph can check it.
-            if "ecursion" not in str(error):
+            if not (nests_too_deep(obj) or any(nests_too_deep(vars(message)) for message in messages_in(obj))):
                 raise
             raise InputError(f"a value is nested more than {MAX_NESTING} deep, so it cannot be stored") from error
         if not self._packs or len(data) <= _WORTH_PACKING:
