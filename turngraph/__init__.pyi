@@ -37,6 +37,8 @@ from .replay.comparison import Comparison as Comparison
 from .replay.player import replay_conversation as replay_conversation
 from .replay.result import Replay as Replay
 from .replay.scoring import Loss as Loss
+from .replay.tuning import Tuning as Tuning
+from .replay.tuning import tune as tune
 from .report.data import acontext_report as acontext_report
 from .report.data import context_report as context_report
 from .runtime.channels import RunContext as RunContext

@@ -13,7 +13,7 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import StructuredTool, ToolException
 from langgraph.checkpoint.memory import InMemorySaver
 
-from tests.support.hosts import agent_in, both_hosts
+from tests.support.hosts import agent_in, three_hosts
 from tests.support.provider import SUMMARY, Refusal, Request, Script, call, calls
 from tests.support.talk import THREAD, prose, transcript
 from tests.support.vocabulary import count_with_tiktoken
@@ -21,7 +21,7 @@ from turngraph import OpenAIChat, Settings, compress
 from turngraph.models.openai_wire import reply_from
 from turngraph.state.messages import full_text, ref_of, spill_of
 
-pytestmark = both_hosts
+pytestmark = three_hosts
 
 
 class Refused(Exception):

@@ -88,7 +88,7 @@ def test_erased_text_is_stored_nowhere_and_the_thread_goes_on(build, provider, h
     provider.will(read_the_end, call("recall", query="card 4111"))
     first = len(provider.everything)
     agent.invoke(say("Go on."), THREAD)
-    assert provider.requests[-2].last.endswith("closing balance 17")
+    assert "the end]\nclosing balance 17" in provider.requests[-2].last
     assert "Use [erased]." in provider.requests[-1].text
     assert not [request for request in provider.everything[first:] if "4111 1111" in json.dumps(request)]
 

@@ -1,10 +1,9 @@
-"""The commands that look without talking to a model: `prompt`, `threads` and `report`."""
+"""The commands that look without talking to a model: `prompt` and `report`."""
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,12 @@ import click
 from langchain_core.runnables import RunnableConfig
 from rich.console import Console
 
+from turngraph.cli.database import open_threads
 from turngraph.cli.manual import manual_access
-from turngraph.cli.setup import builtin_tools, open_threads, settings_from
-from turngraph.compression.text import one_line
+from turngraph.cli.setup import builtin_tools, settings_from
 from turngraph.core.model_input import NextRequest
 from turngraph.core.opening import prompt_builder
 from turngraph.errors import InputError, SettingsError
-from turngraph.graph.agent import ContextAgent
 from turngraph.graph.create import create_context_agent
 from turngraph.models.tokens import count_text
 from turngraph.models.windows import known_window
@@ -26,16 +24,11 @@ from turngraph.printable import printable
 from turngraph.report.data import context_report, notice_text
 from turngraph.report.reader import UNNAMED, reader_of
 from turngraph.report.records import Text
-from turngraph.report.table import table
 from turngraph.runtime.models import provider_of
 from turngraph.runtime.run import thread_of
-from turngraph.state.messages import text_of
+from turngraph.runtime.savers import thread_ids
 from turngraph.textfiles import read_bytes, write_atomically
-from turngraph.threads.find import Graph, agent_named, saver_of
-from turngraph.threads.manage import delete_thread
-from turngraph.tools.toolbox import BuiltinName
-
-_OPENING_CHARS = 50
+from turngraph.threads.find import Graph, agent_named
 
 
 def show_prompt(tools: str | None, **options: Any) -> None:
@@ -70,52 +63,18 @@ def show_prompt(tools: str | None, **options: Any) -> None:
 
 
 @contextmanager
-def _saved(
-    database: Path | None, wanted: Sequence[str], tools: Sequence[BuiltinName] = ()
-) -> Iterator[tuple[ContextAgent, list[str]]]:
-    if database and not database.exists():
-        raise InputError(f"{database}: no such file")
-    settings = settings_from()
-    with open_threads(database, settings) as saver:
-        known = saver.thread_ids()
-        if missing := [thread for thread in wanted if thread not in known]:
-            raise InputError(f"there is no thread {missing[0]!r} in {saver.database.path}; see turngraph threads")
-        yield create_context_agent(UNNAMED, builtin_tools=tools, settings=settings, checkpointer=saver), known
-
-
-def _config(thread: str) -> RunnableConfig:
-    return {"configurable": {"thread_id": thread}}
-
-
-def manage_threads(delete: Sequence[str], database: Path | None) -> None:
-    # With `terminal` the agent has a backend, on which a deleted thread's files are removed.
-    with _saved(database, delete, ["terminal"]) as (agent, known):
-        for thread in delete:
-            delete_thread(agent, _config(thread))
-            click.echo(printable(f"Deleted {thread}."))
-        if not delete:
-            columns = ("thread", "last used", ">messages", "first message")
-            Console().print(
-                table("Threads", columns, [_row(agent, thread) for thread in known]) if known else "No threads."
-            )
-
-
-def _row(agent: ContextAgent, thread: str) -> tuple[str, str, int, str]:
-    snapshot = agent.get_state(_config(thread))
-    messages = snapshot.values.get("messages", [])
-    used = f"{datetime.fromisoformat(snapshot.created_at).astimezone():%Y-%m-%d %H:%M}" if snapshot.created_at else ""
-    return thread, used, len(messages), one_line(text_of(messages[0]), _OPENING_CHARS) if messages else ""
-
-
-@contextmanager
-def saved_thread(thread: str, database: Path | None) -> Iterator[tuple[Graph, RunnableConfig]]:
+def saved_thread(thread: str, database: str | None) -> Iterator[tuple[Graph, RunnableConfig]]:
     """A graph that can read a saved thread, whichever program wrote it."""
-    with _saved(database, [thread]) as (agent, _):
-        yield reader_of(saver_of(agent, _config(thread)), _config(thread), agent.setup.settings), _config(thread)
+    settings = settings_from()
+    config: RunnableConfig = {"configurable": {"thread_id": thread}}
+    with open_threads(database, settings, creates=False) as saver:
+        if thread not in thread_ids(saver):
+            raise InputError(f"there is no thread {thread!r}; see turngraph threads")
+        yield reader_of(saver, config, settings), config
 
 
 def write_report(
-    thread: str, name: str | None, output: Path | None, database: Path | None, text: Text = "redacted"
+    thread: str, name: str | None, output: Path | None, database: str | None, text: Text = "redacted"
 ) -> None:
     with saved_thread(thread, database) as (graph, config):
         report = context_report(graph, config, name)

@@ -43,7 +43,6 @@ class ModelInput:
     offer: Offer
     aside: RunnableConfig | None = None
     """The config of a summary, which is no step of the conversation, and whose tokens must not be streamed."""
-    is_background: bool = False
     has_own_model: bool = False
     """The model is the caller's explicit `summary_model`, which a hook's choice of model does not override."""
 
@@ -187,9 +186,7 @@ class NextRequest:
         content = _joined([messages[0].content, run.ephemeral_prompt])
         system = SystemMessage(content, id=None) if content else None
         aside = run.config() if is_aside else None
-        return ModelInput(
-            provider, model, options, call_options, system, messages[1:], self.offer, aside, run.is_background
-        )
+        return ModelInput(provider, model, options, call_options, system, messages[1:], self.offer, aside)
 
 
 def _unless_spilled(message: AnyMessage) -> AnyMessage | None:

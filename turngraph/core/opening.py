@@ -9,7 +9,7 @@ from turngraph.core.model_input import NextRequest
 from turngraph.core.thread import Outcome, Run, ThreadState
 from turngraph.models.tokens import fetch_vocabulary_in_background
 from turngraph.prompt.builder import PromptBuilder, has_caller_text, today, with_caller_text, wording_of
-from turngraph.prompt.environment import folder_in, working_folder
+from turngraph.prompt.environment import working_folder
 from turngraph.state.events import warning
 from turngraph.state.messages import spill_of
 from turngraph.storage.results import copy_results
@@ -39,7 +39,7 @@ def open_turn(run: Run, thread: ThreadState, *, hooks_come_later: bool = False) 
     if not hooks_come_later:
         thread = background.without_lost_summary(run, thread)
     folder = working_folder(run.setup.backend, run.settings.cwd)
-    if thread.prompt and (before := folder_in(thread.prompt)) not in (None, folder) and folder:
+    if thread.prompt and (before := thread.prompt.get("folder")) not in (None, folder) and folder:
         run.emit(warning("folder_changed", f"this thread last ran in {before}; its prompt now describes {folder}"))
     elif _prompt_serves(run, thread):
         prompt = thread.prompt
@@ -71,6 +71,8 @@ def _prompt_serves(run: Run, thread: ThreadState) -> bool:
     prompt = thread.prompt
     if prompt is None or prompt.get("wording", 0) != wording_of(run.setup.identity, run.setup.toolbox.names):
         return False
+    if prompt.get("is_incomplete") and not thread.meter.get("turn_steps"):
+        return False
     return (prompt["model"], prompt["memory_namespace"]) == (run.prompt_model, run.user.label)
 
 
@@ -88,6 +90,7 @@ def prompt_builder(run: Run, thread: ThreadState) -> PromptBuilder:
         backend=setup.backend,
         guidance=setup.guidance,
         memory=run.memory,
+        shows_memory=setup.has_memory,
         memory_namespace=run.user.label,
         external_memory=setup.external_memory,
         thread_id=run.thread_id,

@@ -84,6 +84,8 @@ def _usage_in(events: Iterable[Event]) -> Iterator[Mapping[str, Any]]:
     for event in events:
         if event["type"] == "step":
             yield event
+        elif event["type"] == "warning" and "usage" in event:
+            yield event["usage"]
         elif event["type"] == "subagent":
             yield from event["usage"]
         elif (event["type"] == "compaction" or event["type"] == "summary") and event["summary"]:

@@ -1,8 +1,6 @@
 """The costly part of a compaction: a model summarises what the draft takes out of view, if it can, ahead of time."""
 
-from turngraph.compression.plan.summary import SMALLEST_SUMMARY_TOKENS, with_rules, with_summary
-from turngraph.compression.text import abridge
-from turngraph.compression.view.view import window_start
+from turngraph.compression.plan.summary import SMALLEST_SUMMARY_TOKENS
 from turngraph.core import background
 from turngraph.core import meter as meters
 from turngraph.core.compact import REFUSALS, conclude, plan_for, prune, rebuild_prompt
@@ -13,7 +11,6 @@ from turngraph.core.spending import limit_reached, require_price
 from turngraph.core.summary_job import SummaryJob, space_for_summary
 from turngraph.core.thread import Outcome, Run, ThreadState
 from turngraph.state.events import summary_notice, warning
-from turngraph.state.messages import point_at
 from turngraph.state.records import Pass, Trigger
 from turngraph.storage.summaries import Written
 
@@ -87,11 +84,5 @@ def _applied(job: SummaryJob, thread: ThreadState, written: Written, stages: lis
         note = f"the summary failed ({written['error']}), so {result}"
         run.emit(warning("summary_failed", note))
         return conclude(run, thread, trigger, None if is_abandoned else draft, stages, note, usage)
-    is_behind = written["covers"] < window_start(thread.transcript, draft)
-    text = abridge(written["text"], space_for_summary(job.request, draft) - 8)
-    draft = with_rules(job.request.job(trigger), draft, written["rules"])
-    record = with_summary(draft, text, written["has_gap"] or is_behind)
-    if is_behind:  # More had to leave the view than the summary read, so the next one starts there.
-        record["unsummarized_from"] = point_at(thread.transcript, written["covers"])
-    outcome = conclude(run, thread, trigger, record, [*stages, "summary"], summary=usage)
+    outcome = conclude(run, thread, trigger, job.record_with(written), [*stages, "summary"], summary=usage)
     return Outcome(outcome.thread, outcome.value, f"{how}; {outcome.why}" if how else outcome.why)

@@ -88,7 +88,6 @@ class Run:
     """Makes the config for a summary's model call, which keeps its tokens out of the caller's stream."""
     has_next_turn: bool = False
     """Whether the thread is kept, and so can use a summary that is finished after this run."""
-    is_background: bool = False
     is_checkpointed: bool = False
     views: ViewCache = field(default_factory=ViewCache)
 

@@ -18,9 +18,6 @@ _OPENROUTER = re.compile(r"[a-z0-9-]+/[a-z0-9.:-]+")
 _LANGCHAIN_PROVIDERS = {"bedrock": "aws", "bedrock_converse": "aws", "azure_openai": "azure", "google_genai": "google"}
 
 
-Tokens = Usage
-
-
 class _Listing(NamedTuple):
     source: str
     rates: "ModelPrice"

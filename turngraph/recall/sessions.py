@@ -27,7 +27,7 @@ class SavedThread(NamedTuple):
 ThreadReader = Callable[[], Iterable[SavedThread]]
 
 
-def register(shelf: Shelf, user: str, thread_id: str, is_new: bool = False) -> None:
+def register(shelf: Shelf, user: str, thread_id: str) -> None:
     shelf.put(_USER, thread_id, user, user.encode())
     shelf.put(_THREADS, user, thread_id, str(time.time()).encode())
 

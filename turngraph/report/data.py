@@ -95,6 +95,7 @@ def context_report(
         *for_steps,
         *filter(None, for_compactions),
         *(price("unused summaries", e["summary"]) for e in events if e["type"] == "summary" and e["summary"]),
+        *(price("steps", e["usage"]) for e in events if e["type"] == "warning" and "usage" in e),  # Discarded replies.
         *(price("waiting summaries", usage) for usage in waiting),
         *(price("asides", usage) for usage in _asides(graph, config, agent)),
     ]

@@ -6,13 +6,16 @@ from typing import Any
 
 from langchain_core.messages import AnyMessage, BaseMessage
 
+from turngraph.core.thread import Run
 from turngraph.errors import InputError, SettingsError, StorageError, WrongUserError
+from turngraph.prompt.memory import why_no_memory
 from turngraph.runtime import savers
 from turngraph.runtime.invocation import Invocation
 from turngraph.runtime.owners import claimed
 from turngraph.runtime.races import refuse_if_second, undo_input, undo_resume
 from turngraph.state.messages import MAX_NESTING, nests_too_deep, strings_in
 from turngraph.state.records import Meter
+from turngraph.tools.history import SESSION_SEARCH
 
 MAX_MESSAGE_CHARS = 50_000_000
 
@@ -30,6 +33,15 @@ def admitted(call: Invocation, state: Mapping[str, Any]) -> Meter:
     if meter.get("first") != (first := first_id(transcript)):
         _refuse_if_cut(call)
     return {**meter, "first": first}
+
+
+def refuse_without_person(run: Run) -> None:
+    """Otherwise all the users of a service that does not name them would share one memory, and search each other."""
+    has_person = any(run.user) or run.settings.single_user
+    if run.setup.has_memory and run.memory is None:
+        raise SettingsError(why_no_memory("memory", run.user, run.settings))
+    if run.setup.toolbox.is_ours(SESSION_SEARCH) and not has_person:
+        raise SettingsError(why_no_memory(SESSION_SEARCH, run.user, run.settings))
 
 
 @contextmanager

@@ -99,6 +99,7 @@ class SqliteCheckpointer(SqliteSaver):
         self._newest_seen: LRUCache[str, str | None] = LRUCache(_WATCHED_THREADS)
         self._named: LRUCache[str, bool] = LRUCache(_WATCHED_THREADS)
         """Checkpoints that were asked for by id, and so may be forked from."""
+        self._refused: LRUCache[str, bool] = LRUCache(_WATCHED_THREADS)
         with self.database.reading():
             self.setup()
 
@@ -144,16 +145,23 @@ class SqliteCheckpointer(SqliteSaver):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         thread, namespace = _address(config)
+        parent = config["configurable"].get("checkpoint_id")
+        continues = not namespace and metadata.get("source") in ("input", "loop") and parent not in self._named
         with self.database.reading():
+            self._refused[checkpoint["id"]] = True
             with self._writing(config, flush=not _is_mid_turn(checkpoint)) as newest:
-                parent = config["configurable"].get("checkpoint_id")
-                continues = parent and not namespace and metadata.get("source") == "loop" and parent not in self._named
                 if continues and newest not in (parent, checkpoint["id"], None):
                     raise ThreadBusyError(f"another run wrote to thread {thread!r} during this one; try again after it")
                 saved = super().put(config, checkpoint, metadata, new_versions)
+            del self._refused[checkpoint["id"]]
             if not namespace:
                 self._newest_seen[thread] = max(checkpoint["id"], self._newest_seen.get(thread) or "")
         return saved
+
+    def has_refused(self, checkpoint_id: str) -> bool:
+        """Whether storing the checkpoint failed, which LangGraph tells its run only at the end."""
+        with self.database.reading():
+            return checkpoint_id in self._refused
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""

@@ -16,6 +16,7 @@ from langgraph.types import Command
 
 from turngraph.errors import StorageError, ThreadBusyError
 from turngraph.runtime import savers
+from turngraph.runtime.checkpointer import SqliteCheckpointer
 from turngraph.runtime.invocation import Invocation
 from turngraph.runtime.private import (
     CONFIG_KEY_DURABILITY,
@@ -134,15 +135,13 @@ def _is_stored(call: Invocation) -> bool:
     """LangGraph stores a checkpoint while the next node runs. Each run waits for its own, so one sees the other."""
     if call.config["configurable"].get(CONFIG_KEY_DURABILITY) == "exit":
         return False
+    saver = call.checkpointer
     for _ in _polling(_STORING_SECONDS):
-        newest = savers.newest(call.checkpointer, call.thread_id)
-        if newest and newest.checkpoint["id"] >= _own_id(call):
-            return newest.checkpoint["id"] == _own_id(call) or _wait_for_own(call)
+        if savers.newest(saver, call.thread_id, _own_id(call)):
+            return True
+        if isinstance(saver, SqliteCheckpointer) and saver.has_refused(_own_id(call)):
+            raise _busy(call)
     return False
-
-
-def _wait_for_own(call: Invocation) -> bool:
-    return any(savers.newest(call.checkpointer, call.thread_id, _own_id(call)) for _ in _polling(_GIVING_WAY_SECONDS))
 
 
 def _start(call: Invocation) -> _Recent:

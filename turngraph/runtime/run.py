@@ -12,7 +12,7 @@ from langgraph.constants import TAG_NOSTREAM
 from turngraph.core.thread import Run, ThreadState
 from turngraph.errors import SettingsError
 from turngraph.prompt.memory import personal_memory
-from turngraph.runtime.admission import admitted, refuse_if_cut, refusing
+from turngraph.runtime.admission import admitted, refuse_if_cut, refuse_without_person, refusing
 from turngraph.runtime.channels import LOGS, RunOverrides, StateUpdate, TurnState
 from turngraph.runtime.invocation import Invocation
 from turngraph.runtime.journal import Journal
@@ -48,6 +48,8 @@ def open_run(call: Invocation, stored: Mapping[str, Any], *, starts_turn: bool =
         else:
             refuse_if_cut(call, state)
         run = make_run(call, state, journal)
+        if starts_turn:
+            refuse_without_person(run)
     if starts_turn:
         unsaved = {key: state[key] for key in stored if holds_a_prompt(stored, key)}
         journal.unsaved = cast(StateUpdate, {**unsaved, "context_meter": state["context_meter"]})
@@ -98,7 +100,7 @@ def make_run(call: Invocation, state: Mapping[str, Any], journal: Journal) -> Ru
         host_prompt=frame.get("system", setup.system_blocks),
         ephemeral_prompt=encodable(call.context("ephemeral_prompt") or "").strip(),
         added_tokens=lambda: frame.get("added_tokens", 0),
-        memory=personal_memory(user, store, setup.settings) if setup.has_memory else None,
+        memory=personal_memory(user, store, setup.settings),
         user=user,
         read_thread=partial(other_threads_of, call, user),
         inbox=call.inbox,

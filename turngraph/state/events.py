@@ -90,6 +90,8 @@ class NoticeEvent(_Stamped):
     ]
     reason: str
     message: str
+    usage: NotRequired["ModelUsage"]
+    """In the warning about a reply that was discarded: what it cost."""
 
 
 class SummaryEvent(_Stamped):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from langchain_core.messages import AnyMessage
 
 from turngraph.errors import StorageError
-from turngraph.state.messages import Spill, spill_of
+from turngraph.state.messages import PREVIEW, Spill, spill_of
 from turngraph.storage.shelf import Shelf
 
 PIECE_CHARS = 262_144
@@ -53,7 +53,8 @@ def _piece(shelf: Shelf, spill: Spill, number: int) -> bytes:
 
 def unspilled(shelf: Shelf, message: AnyMessage) -> AnyMessage | None:
     """The message with its whole text. None if that is longer than one piece, or is no longer stored."""
-    if not (spill := spill_of(message)):
+    spill = spill_of(message)
+    if not spill or PREVIEW in message.additional_kwargs:
         return message
     with suppress(StorageError):
         if spill["chars"] <= PIECE_CHARS:

@@ -18,7 +18,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from turngraph.core.effects import run_async, steps_of
 from turngraph.errors import InputError, StorageError
 from turngraph.graph.salvage import OPEN_TURNS
-from turngraph.prompt.memory import FILES, User, personal_memory
+from turngraph.prompt.memory import User, personal_memory
 from turngraph.runtime import savers
 from turngraph.runtime.admission import first_id
 from turngraph.runtime.channels import PRIVATE_PREFIX
@@ -239,11 +239,9 @@ class _Eraser:
         users = users_in(self.shelf, self.thread_id)
         keys = [users["owner"], *users["guests"]] if users else [User().key]
         store = None if self.graph.store is None else StoreShelf(self.graph.store)
-        for setup in (setup for setup in self.setups if setup.has_memory):
+        for setup in (setup for setup in self.setups if setup.has_memory or setup.toolbox.is_ours("skill_manage")):
             for memory in filter(None, (personal_memory(user_from(key), store, setup.settings) for key in keys)):
-                for target in FILES.values():
-                    if scrubber.text(memory.read(target)) != memory.read(target):
-                        memory.update(target, scrubber.text)
+                memory.erase(scrubber.text)
 
 
 def _is_subgraph(namespace: str) -> bool:
