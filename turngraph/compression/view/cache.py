@@ -1,42 +1,23 @@
 """The view of a running thread, which grows by the new messages and is built again only when something else changed."""
 
-import operator
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from langchain_core.messages import AnyMessage
 
-from turngraph.compression.view.view import Layout, ViewBuilder, layout_of
+from turngraph.compression.view.view import ViewBuilder, layout_of
 from turngraph.models.tokens import count_message
 from turngraph.state.caches import ThreadCache
-from turngraph.state.messages import fingerprint
+from turngraph.state.memo import ListMemo, Snapshot
+from turngraph.state.messages import fingerprint, opens_turn
 from turngraph.state.records import Compaction
 
 CACHED_TOKENS = 8_000_000
 """In all the views that one agent keeps."""
 _SMALLEST_VIEW = 20_000
 """A view counts as at least this many tokens, which bounds the number of views too."""
-_CONTENT = operator.itemgetter("content")
-_CALLS = operator.methodcaller("get", "tool_calls")
-
-
-class _Sources:
-    """The transcript's messages behind a view. They are compared by identity, so that any edit is seen."""
-
-    def __init__(self, transcript: Sequence[AnyMessage], layout: Layout) -> None:
-        messages = [*(transcript[index] for index in (*layout.head, *layout.carried)), *transcript[layout.start :]]
-        self.fields = list(map(vars, messages))
-        self.contents = list(map(_CONTENT, self.fields))
-        self.calls = list(map(_CALLS, self.fields))
-
-    def start_with(self, other: "_Sources") -> bool:
-        return (
-            len(self.fields) >= len(other.fields)
-            and all(map(operator.is_, self.fields, other.fields))
-            and all(map(operator.is_, self.contents, other.contents))
-            and all(map(operator.is_, self.calls, other.calls))
-        )
 
 
 @dataclass(frozen=True)
@@ -48,6 +29,8 @@ class View:
     """For each count of first messages, their tokens."""
     checksums: list[int] = field(default_factory=lambda: [zlib.crc32(b"[")])
     """For each count of first messages, the checksum of their fingerprints, written as a list that is not closed."""
+    memo: ListMemo = field(default_factory=ListMemo)
+    """For the work of sending it. Each longer view takes this over."""
 
     @property
     def tokens(self) -> int:
@@ -66,14 +49,23 @@ class View:
             separator = ", " if index else ""
             totals.append(totals[-1] + count_message(messages[index]))
             checksums.append(zlib.crc32(f"{separator}{fingerprint(messages[index])}".encode(), checksums[-1]))
-        return View(messages, totals, checksums)
+        return View(messages, totals, checksums, self.memo)
 
 
-@dataclass(frozen=True)
-class _Built:
-    view: View
+class _Stage(NamedTuple):
     builder: ViewBuilder
-    sources: _Sources
+    view: View
+
+    def extended(self, transcript: Sequence[AnyMessage], stop: int) -> "_Stage":
+        builder = self.builder.extended(transcript, stop)
+        return _Stage(builder, self.view.grown_to(builder.messages(), self.builder.settled))
+
+
+class _Built(NamedTuple):
+    newest: _Stage
+    before_turn: _Stage
+    """A checkpointer gives the last turn's messages back as new objects, so the next turn goes on from here."""
+    sources: Snapshot
     thread_ids: tuple[str]
 
 
@@ -81,21 +73,29 @@ class ViewCache:
     """The last view of each thread of one agent."""
 
     def __init__(self) -> None:
-        self._built: ThreadCache[_Built] = ThreadCache(CACHED_TOKENS, lambda b: max(b.view.tokens, _SMALLEST_VIEW))
+        self._built: ThreadCache[_Built] = ThreadCache(
+            CACHED_TOKENS, lambda built: max(built.newest.view.tokens, _SMALLEST_VIEW)
+        )
 
     def view_of(self, transcript: Sequence[AnyMessage], record: Compaction, thread_id: str) -> View:
         # A sub-agent can share its parent's thread and middleware, but never its first message.
         key = (thread_id, transcript[0].id if transcript else None)
         layout = layout_of(transcript, record)
-        sources = _Sources(transcript, layout)
-        last = self._built.get(key)
-        if last and last.builder.can_go_on(layout, record) and sources.start_with(last.sources):
-            if len(sources.fields) == len(last.sources.fields):
-                return last.view
-            builder = last.builder.extended(transcript)
-            view = last.view.grown_to(builder.messages(), last.builder.settled)
-        else:
-            builder = ViewBuilder(transcript, record, layout)
-            view = View().grown_to(builder.messages(), 0)
-        self._built.put(key, _Built(view, builder, sources, (thread_id,)))
-        return view
+        earlier = [transcript[index] for index in (*layout.head, *layout.carried)]
+        sources = Snapshot([*earlier, *transcript[layout.start :]])
+        stage = before_turn = None
+        if (last := self._built.get(key)) and last.newest.builder.can_go_on(layout, record):
+            unchanged_until = layout.start + sources.shared_with(last.sources) - len(earlier)
+            if unchanged_until == last.newest.builder.stop == len(transcript):
+                return last.newest.view
+            before_turn = last.before_turn
+            stage = next((each for each in (last.newest, before_turn) if each.builder.stop <= unchanged_until), None)
+        if stage is None or before_turn is None:
+            builder = ViewBuilder(transcript, record, layout, min(layout.start + 1, len(transcript)))
+            stage = before_turn = _Stage(builder, View().grown_to(builder.messages(), 0))
+        new = range(stage.builder.stop, len(transcript))
+        if turn_start := next((index for index in reversed(new) if opens_turn(transcript[index])), None):
+            stage = before_turn = stage.extended(transcript, turn_start)
+        stage = stage.extended(transcript, len(transcript))
+        self._built.put(key, _Built(stage, before_turn, sources, (thread_id,)))
+        return stage.view

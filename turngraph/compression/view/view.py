@@ -63,21 +63,21 @@ def layout_of(transcript: Sequence[AnyMessage], record: Compaction) -> Layout:
 
 def view_of(transcript: Sequence[AnyMessage], record: Compaction) -> list[AnyMessage]:
     """A history that a strict provider accepts. Adding to the transcript only ever adds to its end."""
-    return ViewBuilder(transcript, record, layout_of(transcript, record)).messages()
+    return ViewBuilder(transcript, record, layout_of(transcript, record), len(transcript)).messages()
 
 
 class ViewBuilder:
-    """Makes the view from the start of a transcript to its end, and can go on when the transcript has grown."""
+    """Makes the view of a transcript's messages before `stop`, and can go on from there."""
 
-    def __init__(self, transcript: Sequence[AnyMessage], record: Compaction, layout: Layout) -> None:
+    def __init__(self, transcript: Sequence[AnyMessage], record: Compaction, layout: Layout, stop: int) -> None:
         self._record = record
         self._layout = layout
-        self._stop = len(transcript)
+        self.stop = stop
         self._history = LegalHistory()
         self._repeats = Repeats()
         head = self._show(transcript, layout.head) if "handoff" in record else []
         self._repeats.calls = []  # The handoff ends the head's last round.
-        kept = self._show(transcript, [*layout.carried, *range(layout.start, self._stop)])
+        kept = self._show(transcript, [*layout.carried, *range(layout.start, self.stop)])
         if "handoff" in record:
             kept = _after_handoff(record["handoff"], kept, len(layout.carried))
         self._history.add([*head, *kept])
@@ -91,15 +91,15 @@ class ViewBuilder:
         return self._history.whole()
 
     def can_go_on(self, layout: Layout, record: Compaction) -> bool:
-        return self._stop > layout.start and layout == self._layout and record == self._record
+        return self.stop > layout.start and layout == self._layout and record == self._record
 
-    def extended(self, transcript: Sequence[AnyMessage]) -> "ViewBuilder":
-        """A copy that has read the transcript's new messages too."""
+    def extended(self, transcript: Sequence[AnyMessage], stop: int) -> "ViewBuilder":
+        """A copy that has read on, up to `stop`."""
         longer = copy.copy(self)
-        longer._stop = len(transcript)
+        longer.stop = stop
         longer._history = self._history.copy()
         longer._repeats = self._repeats.copy()
-        longer._history.add(longer._show(transcript, range(self._stop, len(transcript))))
+        longer._history.add(longer._show(transcript, range(self.stop, stop)))
         return longer
 
     def _show(self, transcript: Sequence[AnyMessage], indexes: Sequence[int]) -> list[AnyMessage]:

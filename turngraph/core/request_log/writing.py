@@ -1,8 +1,10 @@
 """Adding a request to the log, as its difference from the last one and from the transcript."""
 
+import operator
 import re
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain, compress, count
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AnyMessage, SystemMessage
@@ -10,6 +12,7 @@ from langchain_core.messages import AnyMessage, SystemMessage
 from turngraph.compression.redaction import redact_secrets
 from turngraph.core.request_log.format import LOG_VERSION, Fields, described, hash_of, packed
 from turngraph.models.cache_marks import split_marks
+from turngraph.state.memo import ListMemo
 from turngraph.state.messages import as_json, blocks_of, checksum, is_text
 from turngraph.state.records import LoggedRequest
 
@@ -30,6 +33,8 @@ class SentRequest(NamedTuple):
     options: Mapping[str, Any]
     ephemeral_prompt: str
     has_failed: bool = False
+    memo: ListMemo | None = None
+    """That of the view which was sent."""
 
 
 def entry_for(
@@ -52,9 +57,9 @@ def entry_for(
     if sent.ephemeral_prompt:
         details["ephemeral"] = True
 
-    before, hashes = _last_hashes(log), list(map(hash_of, messages))
-    kept = next((index for index, (old, new) in enumerate(zip(before, hashes, strict=False)) if old != new), None)
-    kept = min(len(before), len(hashes)) if kept is None else kept
+    before = _last_hashes(log)
+    hashes = (sent.memo or ListMemo()).map("hashes", None, messages, lambda index: hash_of(messages[index]))
+    kept = next(compress(count(), map(operator.ne, before, hashes)), min(len(before), len(hashes)))
     kept = kept if 2 * kept >= len(before) else 0  # A fresh start bounds how far back `_last_hashes` must look.
     known = set(before)
     new = [None if key in known else message for key, message in zip(hashes[kept:], messages[kept:], strict=True)]
@@ -117,7 +122,7 @@ def _last_hashes(log: Sequence[LoggedRequest]) -> list[str]:
             missing = entry["kept"]
         if not missing:
             break
-    return [key for piece in reversed(pieces) for key in piece]
+    return list(chain.from_iterable(reversed(pieces)))
 
 
 def _by_id(transcript: Sequence[AnyMessage], ids: Collection[str]) -> dict[tuple[str | None, str], AnyMessage]:
