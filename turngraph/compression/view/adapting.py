@@ -1,6 +1,8 @@
 """The view as one provider takes it: only its own reasoning, only media that it accepts, and roles in its order."""
 
 from collections.abc import Collection, Sequence
+from itertools import pairwise
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
@@ -11,7 +13,7 @@ from turngraph.compression.view.repair import joined
 from turngraph.models.media import Media
 from turngraph.models.openai_wire import with_media_after_results
 from turngraph.models.providers.base import PROFILE_FLAGS, Provider
-from turngraph.state.memo import per_message
+from turngraph.state.memo import ListMemo, per_message
 from turngraph.state.messages import (
     ORIGIN,
     as_json,
@@ -49,13 +51,18 @@ class Adapted(NamedTuple):
     left_out: Sequence[str] = ()
 
 
-def adapted_history(history: Sequence[AnyMessage], provider: Provider, past: Past) -> list[AnyMessage]:
-    ids = [message.id for message in history]
-    unchanged_from = ids.index(past.changed_through) + 1 if past.changed_through and past.changed_through in ids else 0
-    messages = [
-        adapted(message, provider, past, index < unchanged_from).message or message
-        for index, message in enumerate(history)
-    ]
+def adapted_history(
+    history: Sequence[AnyMessage], provider: Provider, past: Past, memo: ListMemo | None = None
+) -> list[AnyMessage]:
+    """With the view's `memo`, only the messages that are new since the last step are adapted."""
+    ids = list(map(attrgetter("id"), history)) if past.changed_through else []
+    unchanged_from = ids.index(past.changed_through) + 1 if past.changed_through in ids else 0
+
+    def form_of(index: int) -> AnyMessage:
+        return adapted(history[index], provider, past, index < unchanged_from).message or history[index]
+
+    key = (provider.identity, frozenset(past.plain), past.has_one_model, unchanged_from)
+    messages = (memo or ListMemo()).map("adapted", key, history, form_of)
     if not provider.takes_user_after_results:
         messages = with_user_inside_results(messages)
     return _block_first(with_media_after_results(messages, provider.keeps_media_in))
@@ -63,6 +70,9 @@ def adapted_history(history: Sequence[AnyMessage], provider: Provider, past: Pas
 
 def with_user_inside_results(history: Sequence[AnyMessage]) -> list[AnyMessage]:
     """For templates in which only the assistant may speak after a result or a user."""
+    speakers = list(map(attrgetter("type"), history))
+    if {("tool", "human"), ("human", "human")}.isdisjoint(pairwise(speakers)):
+        return list(history)
     arranged: list[AnyMessage] = []
     for message in history:
         if arranged and isinstance(message, HumanMessage) and arranged[-1].type in ("tool", "human"):
