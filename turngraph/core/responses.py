@@ -1,7 +1,6 @@
 """The bookkeeping once a request has been answered: its usage, and why it missed the cache if it did."""
 
 from dataclasses import replace
-from typing import cast
 
 from langchain_core.messages import AIMessage
 
@@ -13,7 +12,7 @@ from turngraph.core.truncation import has_grown_too_little, is_plausible, window
 from turngraph.models.failures import FailedReplyError, PromptCutError
 from turngraph.models.providers.base import stop_reason
 from turngraph.models.usage import Usage
-from turngraph.state.events import NoticeEvent, StepEvent, warning
+from turngraph.state.events import StepEvent, warning
 from turngraph.state.messages import checksum
 from turngraph.state.records import RequestShape
 
@@ -35,8 +34,9 @@ def require_whole(request: NextRequest, reply: AIMessage) -> None:
         error = PromptCutError(f"{problem}; raise its window to send more than {window:,}", window)
     else:
         return
-    billed = {**warning(reason, str(error)), "usage": usage.for_event(provider.name)}
-    request.run.emit(cast(NoticeEvent, billed))
+    notice = warning(reason, str(error))
+    notice["usage"] = usage.for_event(provider.name)
+    request.run.emit(notice)
     raise error
 
 

@@ -3,6 +3,8 @@
 from langchain_core.messages import AIMessage, AnyMessage
 
 from turngraph.core.model_input import NextRequest
+from turngraph.models.failures import PromptCutError
+from turngraph.models.providers.base import Provider
 from turngraph.models.tokens import count_message, count_text_and_calls, least_share
 from turngraph.models.usage import Usage
 
@@ -58,6 +60,16 @@ def window_shown_by(request: NextRequest, usage: Usage) -> int | None:
     if _is_far_below(read, _least_expected(request) - uncertain):
         return max(usage.prompt, scale.reported)  # A server that drops whole messages reads less than it could.
     return None
+
+
+def require_all_read(provider: Provider, text: AnyMessage, usage: Usage) -> None:
+    """The same check for a request of one message, such as a summary's, with no earlier report to compare it to."""
+    if usage.prompt < _SMALLEST_WINDOW or provider.refuses_long_requests or provider.edits_context:
+        return
+    counted = count_text_and_calls(text)
+    least = counted if usage.prompt.bit_count() == 1 else counted * least_share()
+    if _is_far_below(usage.prompt, least):
+        raise PromptCutError(f"the server read only {usage.prompt:,} of about {counted:,} tokens", usage.prompt)
 
 
 def _is_far_below(reported: int, expected: float) -> bool:

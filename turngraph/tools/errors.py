@@ -28,11 +28,11 @@ def describe_error(error: Exception) -> str:
     return TEXT["tool_failed"].format(error=error if speaks_for_itself else f"{type(error).__name__}: {error}")
 
 
-def why_not_run(call: ToolCall, tool: BaseTool, catalog: Catalog | None = None) -> str | None:
+def why_not_run(call: ToolCall, tool: BaseTool, catalog: Catalog) -> str | None:
     """LangChain checks nothing against a JSON schema, so what is plainly wrong is caught here."""
     if set(call["args"]) == {MALFORMED}:
         return TEXT["malformed"].format(name=call["name"])
-    if catalog and call["name"] in catalog.functions and (unused := _unused_arguments(call, tool, catalog)):
+    if call["name"] in catalog.functions and (unused := _unused_arguments(call, tool, catalog)):
         problem = f"nothing ran, since these arguments are unknown or ambiguous: {', '.join(unused):.300}"
         return TEXT["tool_failed"].format(error=problem)
     required = tool.args_schema.get("required") if isinstance(tool.args_schema, dict) else None

@@ -15,8 +15,7 @@ from langchain_core.runnables import RunnableConfig
 from turngraph.models.cache_keys import key_of, key_of_client
 from turngraph.models.cache_marks import MAX_MARKS, with_cache_marks
 from turngraph.models.media import ImageLimit, Media
-from turngraph.models.usage import Usage
-from turngraph.models.usage import usage_in as usage_in
+from turngraph.models.usage import Usage, usage_in
 from turngraph.models.windows import DEFAULT_WINDOW
 
 Ending = Literal["complete", "cut", "refused", "paused", "failed"]
