@@ -99,3 +99,18 @@ class ViewCache:
         stage = stage.extended(transcript, len(transcript))
         self._built.put(key, _Built(stage, before_turn, sources, (thread_id,)))
         return stage.view
+
+
+class RunViews:
+    """One node or hook asks for its view many times. Nobody edits the transcript meanwhile, so it is checked once."""
+
+    def __init__(self, cache: ViewCache) -> None:
+        self._cache = cache
+        self._last: tuple[Sequence[AnyMessage], int, Compaction, View] | None = None
+
+    def view_of(self, transcript: Sequence[AnyMessage], record: Compaction, thread_id: str) -> View:
+        last = self._last
+        if last is None or last[0] is not transcript or last[1] != len(transcript) or last[2] != record:
+            last = (transcript, len(transcript), record, self._cache.view_of(transcript, record, thread_id))
+            self._last = last
+        return last[3]
