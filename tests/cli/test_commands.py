@@ -66,7 +66,7 @@ def test_run_uses_a_tool_and_a_second_process_resumes_with_the_cache_then_report
     paths = provider.requests[0].count_text(f"{ROOT} {project}")  # Their length depends on where the tests run.
     assert provider.requests[0].tokens - paths < 800 + 450  # with memory, the machine, the manual, edits and compact
     second = turngraph("run", "Again", "--thread", "a")
-    assert f"/50,000 (2%) · cached {provider.requests[1].tokens:,}" in second.stderr
+    assert f"/50,000 (3%) · cached {provider.requests[1].tokens:,}" in second.stderr
 
     assert re.search(r"a .* 6 +Read notes.txt", turngraph("threads").stdout)
     assert "tool schemas" in turngraph("report", "a").stdout
@@ -75,9 +75,7 @@ def test_run_uses_a_tool_and_a_second_process_resumes_with_the_cache_then_report
     assert "no thread 'a'" in turngraph("report", "a").stderr
 
 
-@pytest.mark.parametrize(
-    ("flags", "typed", "made"), [([], "", []), (["--no-stdin"], "n\ny\n", ["b"]), (["--yes"], "", ["a", "b"])]
-)
+@pytest.mark.parametrize(("flags", "typed", "made"), [([], "", []), ([], "n\ny\n", ["b"]), (["--yes"], "", ["a", "b"])])
 def test_commands_need_approval_unless_it_is_waived(turngraph, provider, project, flags, typed, made):
     provider.will(calls(("terminal", {"command": "touch a # \x1b[2K"}), ("terminal", {"command": "touch b"})))
     done = turngraph("run", "go", *flags, typed=typed)
@@ -89,7 +87,8 @@ def test_commands_need_approval_unless_it_is_waived(turngraph, provider, project
 @pytest.mark.parametrize(
     ("flags", "variables", "message"),
     [
-        ([], {"OPENAI_BASE_URL": ""}, "OPENAI_API_KEY"),
+        (["--model", "gpt-4o-mini"], {"OPENAI_BASE_URL": ""}, "OPENAI_API_KEY"),
+        ([], {"OPENAI_BASE_URL": ""}, "no provider is known"),
         ([], {"TURNGRAPH_MODEL": ""}, "--model"),
         (["--base-url", "localhost:1"], {}, "should look like"),
         (["--set", "max_stepz=1"], {}, "did you mean 'max_steps'"),

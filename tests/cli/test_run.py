@@ -46,11 +46,12 @@ def test_input_that_cannot_be_used_is_refused_before_any_request(command, provid
     assert message in done.err
 
 
-def test_endless_input_is_refused_unless_it_is_kept_for_approvals(command, provider, project):
-    with subprocess.Popen(["yes"], stdout=subprocess.PIPE) as source:
+def test_endless_text_is_refused_and_endless_yes_approves(command, provider, project):
+    with subprocess.Popen(["yes", "words"], stdout=subprocess.PIPE) as source:
         assert "over the limit of 10,000,000 bytes" in command("run", "go", stdin=source.stdout.fileno()).err
-        provider.will(TWO_COMMANDS)
-        command("run", "go", "--no-stdin", stdin=source.stdout.fileno())
+    provider.will(TWO_COMMANDS)
+    with subprocess.Popen(["yes"], stdout=subprocess.PIPE) as source:
+        command("run", "go", stdin=source.stdout.fileno())
     assert (provider.requests[0].last, made_in(project)) == ("go", ["a", "b"])
 
 

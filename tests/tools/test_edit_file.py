@@ -17,9 +17,7 @@ def use(build, provider, project):
     names = itertools.count()
 
     def run(*made, **options):
-        agent = build(
-            cwd=project, builtin_tools=["read_file", "write_file", "edit_file"], approve_commands=False, **options
-        )
+        agent = build(cwd=project, builtin_tools=["write_file", "edit_file"], approve_commands=False, **options)
         provider.will(calls(*made))
         agent.invoke(say("go"), thread(f"t{next(names)}"))
         return "\n".join(provider.requests[-1].results)

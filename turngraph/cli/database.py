@@ -25,7 +25,6 @@ _CONNECT_SECONDS = 10
 @contextmanager
 def open_threads(database: str | None, settings: Settings, *, creates: bool) -> Iterator[BaseCheckpointSaver[Any]]:
     """Unless it `creates`, a database that is named must exist, and no table is added to PostgreSQL."""
-    database = database and str(database)
     if not database:
         with SqliteCheckpointer(Path(settings.home or DEFAULT_HOME, _THREADS_FILE)) as saver:
             yield saver
@@ -49,7 +48,7 @@ def open_threads(database: str | None, settings: Settings, *, creates: bool) -> 
 @contextmanager
 def open_store(store: str | None, database: str | None) -> Iterator[BaseStore | None]:
     """With none named, it is the store that shares a PostgreSQL database with the threads, if there is one."""
-    place = str(store or database or "")
+    place = store or database or ""
     if place.startswith(_URL_SCHEMES):
         with _connected(place) as connection:
             from langgraph.store.postgres import PostgresStore

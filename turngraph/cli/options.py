@@ -40,7 +40,5 @@ def text_option(help_text: str) -> Decorator:
 
 
 database_option = click.option(
-    "--database",
-    callback=lambda _, __, given: Path(given) if given and "://" not in given else given,
-    help="The threads' SQLite file or PostgreSQL URL.  [default: threads.db in the home folder]",
+    "--database", help="The threads' SQLite file or PostgreSQL URL.  [default: threads.db in the home folder]"
 )

@@ -8,11 +8,9 @@ from typing import Any
 
 from turngraph.errors import SettingsError
 from turngraph.prompt.skills import skill_roots
-from turngraph.runtime.checkpointer import SqliteCheckpointer
 from turngraph.settings import Settings
 
 DEFAULT_HOME = "~/.turngraph"
-THREADS_FILE = "threads.db"
 
 
 def assigned_values(assignments: Sequence[str]) -> dict[str, Any]:
@@ -50,7 +48,3 @@ def builtin_tools(chosen: str | None, settings: Settings) -> list[Any]:
     has_skills = settings.skill_dirs or any(folder.is_dir() for folder in skill_roots(settings))
     optional = {"memory": has_memory, "skills": has_skills, "compact": settings.compression_enabled}
     return ["read_file", "write_file", "edit_file", "terminal", *(name for name in optional if optional[name])]
-
-
-def open_threads(database: Path | None, settings: Settings) -> SqliteCheckpointer:
-    return SqliteCheckpointer(database or Path(settings.home or DEFAULT_HOME, THREADS_FILE))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain_core.messages import AnyMessage
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
@@ -19,11 +19,9 @@ from turngraph.state.records import Compaction
 from turngraph.state.tool_names import ToolNames
 from turngraph.storage.shelf import Shelf
 from turngraph.tools.budgets import Budget
+from turngraph.tools.catalog import Catalog
 from turngraph.tools.schemas import Schema
 from turngraph.tools.text import TEXT
-
-if TYPE_CHECKING:
-    from turngraph.tools.catalog import Catalog
 
 PAGES_ITSELF = "turngraph_pages_itself"
 _PAGE_NOTE = Budget(120, 45)
@@ -40,7 +38,7 @@ class CallScope:
     """This call's share of its round, so that many calls at once cannot get round the budget."""
     backend: Backend | None
     memory: Memory | None
-    catalog: "Catalog"
+    catalog: Catalog
     searcher: Callable[[str, str], Searcher]
     """For the index of a thread or of a user, by name."""
     search_tokens: int

@@ -13,7 +13,7 @@ from langchain_core.tools import ToolException
 
 from turngraph.errors import StorageError
 from turngraph.prompt.folders import holds_credentials
-from turngraph.prompt.memory import FileMemory, StoreMemory, User, personal_memory, why_no_memory
+from turngraph.prompt.memory import FileMemory, StoreMemory, User, why_no_memory
 from turngraph.prompt.skills import (
     MAX_SKILL_BYTES,
     SKILL_FILE,
@@ -224,9 +224,8 @@ def skill_manage(
 def _writable_root() -> Path:
     """The folder of this person's own skills."""
     scope = current_call()
-    memory = scope.memory or personal_memory(User(*json.loads(scope.user)), None, scope.settings)
-    if isinstance(memory, FileMemory):
-        return (memory.home / "skills").absolute()
+    if isinstance(scope.memory, FileMemory):
+        return (scope.memory.home / "skills").absolute()
     if isinstance(scope.memory, StoreMemory):
         return Path()
     problem = why_no_memory("skill_manage", User(*json.loads(scope.user)), scope.settings)
