@@ -33,6 +33,7 @@ BLOCK_LINES = 4
 _MIN_SAVED_CHARS = 80
 _MIN_PREFIX_CHARS = 12
 _MAX_PREFIX_CHARS = 300
+_SAMPLED_LINES = 10
 _QUOTED_CHARS = 60
 _MAX_ESCAPE_LEVELS = 4
 _SHORT = "…"
@@ -92,7 +93,9 @@ def material_of(message: AnyMessage) -> Material | None:
 def shrunk_content(message: AnyMessage) -> str | list[Any]:
     def shrunk(text: str) -> str:
         if material_of(message) == "file":
-            shorter = "\n".join(_without_prefixes(_without_gutter_padding(text.split("\n")), only_paths=True))
+            lines = _without_gutter_padding(text.split("\n"))
+            has_paths = any(map(_MATCH_IN_FILE.match, lines[:_SAMPLED_LINES]))
+            shorter = "\n".join(_without_prefixes(lines, only_paths=True) if has_paths else lines)
         else:
             shorter = _shrunk_output(_without_base64(text, message))
         return shorter if len(text) - len(shorter) >= _MIN_SAVED_CHARS else text
