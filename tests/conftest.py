@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, Phase
 from hypothesis import settings as hypothesis_settings
 
 from tests.support.hosts import agent_in
+from tests.support.postgres import INITDB, postgres_server
 from tests.support.provider import Provider
 from tests.support.talk import fetch
 from tests.support.wire.clients import CLIENTS, client_for
@@ -58,6 +59,14 @@ def connect():
     for server in servers:
         server.shutdown()
         server.server_close()
+
+
+@pytest.fixture
+def dsn():
+    if not INITDB:
+        (pytest.fail if os.environ.get("REQUIRE_POSTGRES") else pytest.skip)("no PostgreSQL server is installed")
+    with postgres_server() as url:
+        yield url
 
 
 @pytest.fixture

@@ -1,14 +1,7 @@
 """Many workers, on a real PostgreSQL server that the test starts for itself."""
 
-import os
 import re
-import shutil
-import socket
-import subprocess
-import tempfile
-from pathlib import Path
 
-import pytest
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.store.postgres import PostgresStore
 
@@ -32,29 +25,6 @@ async def main(dsn, url, home):
 
 asyncio.run(main(*sys.argv[1:]))
 """
-
-
-@pytest.fixture
-def dsn():
-    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or list(filter(None, [shutil.which("initdb")]))
-    if not found:
-        (pytest.fail if os.environ.get("REQUIRE_POSTGRES") else pytest.skip)("no PostgreSQL server is installed")
-    programs, user = Path(found[-1]).resolve().parent, "nobody" if os.geteuid() == 0 else None  # it refuses root
-    with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-        probe.close()
-        if user:
-            shutil.chown(folder, user)
-
-        def run(program, *arguments):
-            command = [programs / program, "-D", f"{folder}/data", *arguments]
-            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-
-        run("initdb", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
-        run("pg_ctl", "-w", "-l", f"{folder}/log", "-o", f"-h 127.0.0.1 -p {port} -k {folder} -F", "start")
-        yield f"postgresql://test@127.0.0.1:{port}/postgres"
-        run("pg_ctl", "-m", "immediate", "stop")
 
 
 def test_another_worker_with_an_empty_home_continues_reads_and_recalls(dsn, build, provider, home, tmp_path):
