@@ -176,7 +176,8 @@ class NextRequest:
 
     def model_input(self, history: Sequence[AnyMessage], output_cap: int | None, is_aside: bool = False) -> ModelInput:
         run, settings, provider = self.run, self.run.settings, self.run.provider
-        messages = [SystemMessage(self.system), *adapted_history([*history, *run.appended], provider, self.past)]
+        adapted = adapted_history([*history, *run.appended], provider, self.past, self.view.memo)
+        messages = [SystemMessage(self.system), *adapted]
         model, options = provider.configured(output_cap, self.limits.window, is_aside)
         has_key = run.thread_id and not self.thread.meter.get("learned", {}).get("no_cache_key")
         call_options = provider.call_options(content_hash(run.thread_id)[:32] if has_key else None, is_aside)

@@ -77,7 +77,7 @@ def _send_with_retries(run: Run, thread: ThreadState, sender: Sender) -> Steps[O
             try:
                 recovered = yield from recover(request, error, attempts)
             except Exception:
-                run.log_request(_as_logged(run, thread, sent, attempts.output_cap)._replace(has_failed=True))
+                run.log_request(_as_logged(request, sent, attempts.output_cap)._replace(has_failed=True))
                 raise
             thread = recovered.thread
             if recovered.value:
@@ -85,7 +85,7 @@ def _send_with_retries(run: Run, thread: ThreadState, sender: Sender) -> Steps[O
             continue
         if not sent.offer.tools and (run.tools or run.catalog.tools) and not thread.meter.get("steps"):
             run.emit(warning("no_tool_support", f"{run.provider.name} cannot be told about tools"))
-        run.log_request(_as_logged(run, thread, sent, attempts.output_cap))
+        run.log_request(_as_logged(request, sent, attempts.output_cap))
         parts.append(checked(run, thread, reply))
         thread = record_response(request, parts[-1], sent_at)
     whole = reduce(continued, parts)
@@ -110,16 +110,18 @@ def _refuses_tools(run: Run, sent: ModelInput, error: Exception) -> bool:
     )
 
 
-def _as_logged(run: Run, thread: ThreadState, sent: ModelInput, output_cap: int | None) -> SentRequest:
+def _as_logged(request: NextRequest, sent: ModelInput, output_cap: int | None) -> SentRequest:
+    run = request.run
     tools = [
         {**schema, "extras": extras} if (extras := getattr(tool, "extras", None)) else schema
         for tool, schema in zip(sent.offer.tools, sent.offer.schemas, strict=True)
     ]
     options = {**({"max_output_tokens": output_cap} if output_cap else {}), **sent.options, **sent.call_options}
-    step = thread.meter.get("steps", 0) + 1
-    return SentRequest(
+    step = request.thread.meter.get("steps", 0) + 1
+    logged = SentRequest(
         step, run.provider.name, sent.all_messages, tools, sent.offer.checksum, options, run.ephemeral_prompt
     )
+    return logged._replace(memo=request.view.memo)
 
 
 def _report_ending(run: Run, reply: AIMessage) -> None:

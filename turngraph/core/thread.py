@@ -9,7 +9,7 @@ from langchain_core.messages import AnyMessage
 from langchain_core.runnables import RunnableConfig
 
 from turngraph.compression.engine import ContextEngine
-from turngraph.compression.view.cache import ViewCache
+from turngraph.compression.view.cache import RunViews, ViewCache
 from turngraph.compression.view.view import still_applies
 from turngraph.core.request_log.writing import SentRequest
 from turngraph.core.setup import Setup
@@ -89,7 +89,7 @@ class Run:
     has_next_turn: bool = False
     """Whether the thread is kept, and so can use a summary that is finished after this run."""
     is_checkpointed: bool = False
-    views: ViewCache = field(default_factory=ViewCache)
+    views: RunViews = field(default_factory=lambda: RunViews(ViewCache()))
 
     @property
     def engine(self) -> ContextEngine:

@@ -9,6 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
 
+from turngraph.compression.view.cache import RunViews
 from turngraph.core.thread import Run, ThreadState
 from turngraph.errors import SettingsError
 from turngraph.prompt.memory import personal_memory
@@ -92,7 +93,7 @@ def make_run(call: Invocation, state: Mapping[str, Any], journal: Journal) -> Ru
         tools=tools,
         shelf=call.shelf,
         indexes=kept.indexes,
-        views=kept.views,
+        views=RunViews(kept.views),
         emit=journal.emit,
         events=journal.all_events,
         log_request=journal.log_request,
