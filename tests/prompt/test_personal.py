@@ -4,7 +4,7 @@ import pytest
 from langgraph.store.memory import InMemoryStore
 
 from tests.support.files import write
-from tests.support.hosts import both_hosts
+from tests.support.hosts import every_host
 from tests.support.provider import call
 from tests.support.talk import THREAD, say, thread
 from turngraph import Settings, SettingsError, create_context_agent
@@ -14,7 +14,7 @@ RELEASE = {"skills/release/SKILL.md": "---\ndescription: Cut a release.\n---\nTa
 ANN = {"memory_namespace": "ann"}
 
 
-@both_hosts
+@every_host
 @pytest.mark.parametrize("tool", ["memory", "session_search"])
 def test_a_personal_tool_with_no_person_is_refused_before_any_request(build, provider, tool):
     agent = build(builtin_tools=[tool], store=InMemoryStore(), single_user=False)
@@ -23,7 +23,7 @@ def test_a_personal_tool_with_no_person_is_refused_before_any_request(build, pro
     assert not provider.requests
 
 
-@both_hosts
+@every_host
 def test_with_no_person_the_programs_skills_are_read_and_none_is_written(build, provider, home):
     write(home, RELEASE)
     provider.will(
@@ -36,7 +36,7 @@ def test_with_no_person_the_programs_skills_are_read_and_none_is_written(build, 
     assert not (home / "skills/payroll").exists()
 
 
-@both_hosts
+@every_host
 def test_a_users_skill_is_theirs_alone_on_every_worker(build, provider, home, tmp_path, first_request):
     def use(user, tool, **arguments):
         provider.will(call(tool, **arguments))
@@ -63,7 +63,7 @@ def test_a_users_skill_is_theirs_alone_on_every_worker(build, provider, home, tm
     assert use("ann", "skills_list") == "release (general): Cut a release."
 
 
-@both_hosts
+@every_host
 def test_a_store_or_a_hook_that_fails_once_costs_only_that_turn(build, provider, home):
     class Store(InMemoryStore):
         is_down = False

@@ -8,7 +8,7 @@ from langchain_core.tools import StructuredTool
 from langgraph.types import Command
 
 from tests.support.files import write
-from tests.support.hosts import both_hosts
+from tests.support.hosts import both_hosts, every_host
 from tests.support.provider import call
 from tests.support.talk import THREAD, say
 
@@ -33,7 +33,7 @@ def start(build, provider, project):
     return run
 
 
-@both_hosts
+@every_host
 @pytest.mark.parametrize(
     ("answer", "made", "told"),
     [
@@ -56,7 +56,7 @@ def test_a_command_runs_only_as_the_user_decides(start, provider, project, answe
     assert told in provider.requests[-1].last
 
 
-@both_hosts
+@every_host
 def test_with_no_checkpointer_the_call_is_refused_and_the_caller_is_told(start, provider, project, caplog):
     assert not start("terminal", TOUCH, checkpointer=None)[1]
     assert "nobody can be asked" in provider.requests[-1].last
@@ -83,7 +83,7 @@ def test_interrupt_on_can_waive_one_tools_approval(start, project):
     assert (project / "a").exists()
 
 
-@both_hosts
+@every_host
 def test_a_destructive_tool_asks_even_if_it_is_deferred_async_and_added_later(build, provider):
     async def remove(path: str) -> str:
         removed.append(path)

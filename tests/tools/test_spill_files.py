@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from tests.support.hosts import both_hosts
+from tests.support.hosts import every_host
 from tests.support.provider import call, calls
 from tests.support.talk import THREAD, fetch, say
 
-pytestmark = both_hosts
+pytestmark = every_host
 
 
 def test_a_result_is_a_private_file_only_while_a_command_that_names_it_runs(build, provider, tmp_path, monkeypatch):
