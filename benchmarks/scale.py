@@ -24,6 +24,7 @@ WINDOW, OUTPUT = 64_000, 4096
 STEPS_PER_TURN = 5
 THREADS, STEPS_PER_THREAD = 100, 5
 CHAT_SAMPLE = 100
+SHAPES = ["steps", "chat", "crowd"]
 WORDS = Path(os.__file__).read_text(encoding="utf-8").split()
 
 
@@ -116,13 +117,20 @@ def grow(player, url, steps, per_turn):
 
 
 def chat(player, url, turns):
-    """CPU ms per turn over the first and the last hundred of many one-step turns."""
+    """CPU ms per turn over the first and the last hundred of many one-step turns.
+
+    The first hundred are those of a second thread, played in turn with the last, so that both meet the same load.
+    """
     with tempfile.TemporaryDirectory() as folder, open_saver(player, Path(folder, "db"), False) as saver:
-        agent, clock = make_agent(player, url, saver), [time.process_time()]
-        for _ in range(turns):
-            agent.invoke(*turn("t", 1))
-            clock.append(time.process_time())
-    return [1000 * (clock[end] - clock[end - CHAT_SAMPLE]) / CHAT_SAMPLE for end in (CHAT_SAMPLE, turns)]
+        agent = make_agent(player, url, saver)
+        for _ in range(turns - CHAT_SAMPLE):
+            agent.invoke(*turn("long", 1))
+        seconds = {"new": 0, "long": 0}
+        for thread in [*seconds] * CHAT_SAMPLE:
+            start = time.process_time()
+            agent.invoke(*turn(thread, 1))
+            seconds[thread] += time.process_time() - start
+    return [1000 * total / CHAT_SAMPLE for total in seconds.values()]
 
 
 async def crowd(player, url):
@@ -139,32 +147,36 @@ async def crowd(player, url):
     return f"{right} of {THREADS} concurrent threads finished with their own state, in {seconds:.1f} s"
 
 
-def play(player, url, small, large):
+def play(player, url, shapes, small, large):
     grow(player, url, 50, 50)  # imports and first-use costs would flatter the growth
     for shape, per_turn in (("one turn", None), (f"turns of {STEPS_PER_TURN}", STEPS_PER_TURN)):
-        figures = [grow(player, url, steps, per_turn or steps) for steps in (small, large)]
-        cells = [f"{a:.1f} → {b:.1f} ({b / a:.2f}×)" for a, b in zip(*figures, strict=True)]
-        print(f"| {player} | {shape} | {' | '.join(cells)} |", flush=True)
-    first, last = chat(player, url, large)
-    print(f"| {player} | chat, first and last 100 | {first:.1f} → {last:.1f} ({last / first:.2f}×) | |", flush=True)
-    print(f"| {player} | {asyncio.run(crowd(player, url))} | | |", flush=True)
+        if "steps" in shapes:
+            figures = [grow(player, url, steps, per_turn or steps) for steps in (small, large)]
+            cells = [f"{a:.1f} → {b:.1f} ({b / a:.2f}×)" for a, b in zip(*figures, strict=True)]
+            print(f"| {player} | {shape} | {' | '.join(cells)} |", flush=True)
+    if "chat" in shapes:
+        first, last = chat(player, url, large)
+        print(f"| {player} | chat, first and last 100 | {first:.1f} → {last:.1f} ({last / first:.2f}×) | |", flush=True)
+    if "crowd" in shapes:
+        print(f"| {player} | {asyncio.run(crowd(player, url))} | | |", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("players", nargs="+", metavar="PLAYER[=PYTHON]")
     parser.add_argument("--steps", type=int, nargs=2, default=[200, 2000])
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
     parser.add_argument("--url", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.url:
-        return play(args.players[0], args.url, *args.steps)
+        return play(args.players[0], args.url, args.shapes, *args.steps)
     ThreadingHTTPServer.request_queue_size = 2 * THREADS
     server = ThreadingHTTPServer(("127.0.0.1", 0), Endpoint)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     print("| player | shape | CPU ms/step | disk kB/step |\n|---|---|---|---|", flush=True)
     for player, _, python in (entry.partition("=") for entry in args.players):
         options = ["--url", f"http://127.0.0.1:{server.server_port}/v1", "--steps", *map(str, args.steps)]
-        subprocess.run([python or sys.executable, __file__, player, *options], check=True)
+        subprocess.run([python or sys.executable, __file__, player, *options, "--shapes", *args.shapes], check=True)
     return None
 
 
