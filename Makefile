@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint studio
+.PHONY: demo quick test lint studio
 
 demo: .venv/core.installed
 	$(BIN)/turngraph demo
+
+quick: .venv/dev.installed
+	$(BIN)/pytest -q -n 2 --dist loadgroup -m "not slow"
 
 test: .venv/dev.installed
 	$(BIN)/pytest -q -n 2 --dist loadgroup
