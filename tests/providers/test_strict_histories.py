@@ -24,6 +24,7 @@ def replies_for(turn):
     return [*(Reply(calls=made, thinking="Next.") for made in rounds), Reply(prose(turn["answer"]) or "Done.")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CLIENTS)
 @settings(max_examples=5)
 @given(st.sampled_from(HOSTS), imported, turns, st.sampled_from([4000, 8000]), st.booleans())
