@@ -159,7 +159,7 @@ def test_a_thread_of_the_first_release_prices_its_steps_and_does_not_guess_who_s
         ("summaries", "(not recorded)", False),
     ]
     assert len(report.steps) == len(events(agent, "step"))
-    assert "rebuilt from its checkpoint" in report.to_html()
+    assert "request was not logged" in report.to_html()
 
 
 @pytest.mark.parametrize(

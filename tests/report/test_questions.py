@@ -29,7 +29,7 @@ KEY = "sk-" + "Ab1" * 10
 LINE = "return the total of all the open invoices"
 FORGETFUL_LOG = [
     *history(0, request="Read it."),
-    *round_of("read", {}, f"{LINE}\napi_key = {KEY}\n{prose(300)}", "a"),
+    *round_of("read", {}, f"{prose(150)}\n{LINE}\napi_key = {KEY}\n{prose(150, 1)}", "a"),
     *(message for n in range(8) for message in round_of("fetch", {"page": n}, fetch(n), f"f{n}")),
     *round_of("edit", {"old": LINE, "api_key": KEY}, "Edited.", "b"),
     AIMessage("Done."),

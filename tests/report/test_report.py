@@ -15,6 +15,8 @@ def test_the_parts_add_up_and_each_step_has_its_cost_and_cause(build, provider):
     agent = build(window=6000)
     provider.will(*fetches(20))
     agent.invoke(say("go"), THREAD)
+    compress(agent, THREAD)
+    agent.invoke(say("more"), THREAD)
     provider.caches = False
     agent.invoke(say("later"), THREAD)
     report = context_report(agent, THREAD)
