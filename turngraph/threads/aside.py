@@ -11,6 +11,7 @@ from turngraph.core.compact import prune
 from turngraph.core.decide import check_fit
 from turngraph.core.effects import Steps, run_async, run_sync
 from turngraph.core.model_input import NextRequest, Sender
+from turngraph.core.responses import require_whole
 from turngraph.core.spending import limit_reached, require_price
 from turngraph.core.thread import Run, ThreadState
 from turngraph.errors import InputError, SpendLimitError
@@ -102,11 +103,12 @@ def _reply(run: Run, thread: ThreadState, sender: Sender) -> Steps[AIMessage]:
     while True:
         try:
             reply: AIMessage = yield sender(sent)
+            usage = run.provider.usage(reply).for_event(run.provider.name)
+            asides.record(run.shelf, run.thread_id, run.setup.name, usage)
+            require_whole(request, reply)
         except Exception as error:
             if not (yield from wait_before_retry(run, classify(error), waits)):
                 raise
             waits += 1
         else:
-            usage = run.provider.usage(reply).for_event(run.provider.name)
-            asides.record(run.shelf, run.thread_id, run.setup.name, usage)
             return reply
