@@ -3,6 +3,10 @@
 import time
 from pathlib import Path
 
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+
+from turngraph import Settings, compact_messages
+from turngraph.compression.notes.rules import sentences_in
 from turngraph.compression.notes.symbols import symbols_in
 from turngraph.compression.redaction import redact_secrets
 from turngraph.compression.view.markers import defused
@@ -17,8 +21,9 @@ UNITS = [
     *("a", "aB", " ", "\n", "1", "<", "[", "< ", "汉", "a.", "a/", "-", "://", "://a:", "sk-", "eyJ", "eyJaaaaaaaaa."),
     *("token=", "token=a(", 'password="', "Bearer ", "-----BEGIN PRIVATE KEY-----", "<user", "---\n", "prompt "),
     *("@", "` ``", "<!--", "> ", "[a]: b\n"),
+    *("_", "<a_", "?", "&key=", "\\", "'", '"', "sed ", "a=1 ", "(", "user ", "error ", "<<a\n", "1\t\n"),
 ]
-SCANS = [redact_secrets, defused, symbols_in, estimate_tokens, searchable, split_front_matter]
+SCANS = [sentences_in, redact_secrets, defused, symbols_in, estimate_tokens, searchable, split_front_matter]
 
 
 def classify_error(text):
@@ -29,6 +34,16 @@ def find_imports(text):
     list(imports_in(f"{text} @ann", Path("AGENTS.md"), Path()))
 
 
+def compact(text):
+    """The text is a message, a remark, a command, a file and a result, so that every note's scans see it."""
+    messages = [HumanMessage(text)]
+    for name, arguments in [("read_file", {"path": "a.py"}), ("bash", {"command": text}), ("ask", {"about": text})]:
+        messages += [AIMessage(text, tool_calls=[{"name": name, "args": arguments, "id": name}])]
+        messages += [ToolMessage(f"{text} {name}", tool_call_id=name)]
+    messages += [AIMessage(text), HumanMessage("Go on.")]
+    compact_messages(messages, Settings(context_window=16_000, protect_last_n=1))
+
+
 def seconds(scan, text):
     start = time.process_time()
     scan(text)
@@ -36,7 +51,7 @@ def seconds(scan, text):
 
 
 def main():
-    for scan in (*SCANS, classify_error, find_imports):
+    for scan in (*SCANS, classify_error, find_imports, compact):
         large, unit = max((seconds(scan, unit * (4 * SIZE // len(unit))), unit) for unit in UNITS)
         small = seconds(scan, unit * (SIZE // len(unit)))
         print(f"{scan.__name__}: slowest on {unit!r}, {large:.2f} s for {4 * SIZE:,} characters, {large / small:.1f}×")

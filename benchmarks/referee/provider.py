@@ -39,6 +39,11 @@ class Game:
         self.needs = needs_of(convert_to_messages(recording.messages), recording.system)
         self.cache = PrefixCache()
         self.score: Counter[str] = Counter()
+        texts = [_readable([message]) for message in recording.messages] if recording.evidence else []
+        self.known_from = [
+            next((index for index, text in enumerate(texts) if any(quote in text for quote in quotes)), len(texts))
+            for quotes in recording.evidence
+        ]
 
     @property
     def finished(self) -> bool:
@@ -109,6 +114,11 @@ class Game:
         needs = self.needs[step]
         for kind, tally in vars(needs.loss(needs.missing_from(view))).items():
             self.score.update({kind: tally.needed, f"{kind}_lost": tally.lost})
+        for quotes, known_from in zip(self.recording.evidence, self.known_from, strict=True):
+            if known_from < self.replies[step]:
+                self.score["facts"] += 1
+                if not any(quote in view for quote in quotes):
+                    self.score["facts_lost"] += 1
         self.score["steps"] += 1
         return self.recording.messages[self.replies[step]]
 

@@ -54,6 +54,7 @@ def totals(rows: list[dict]) -> dict[str, float]:
         "names lost%": percent("names_lost", "names"),
         "lines lost%": percent("lines_lost", "lines"),
         "asks lost%": percent("asks_lost", "asks"),
+        "facts lost%": percent("facts_lost", "facts"),
         "plan lost%": percent("plan_lost", "plan"),
         "task lost%": percent("task_lost", "steps"),
         "cpu ms/step": round(1000 * total["cpu"] / steps, 1),

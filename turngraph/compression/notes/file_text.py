@@ -127,17 +127,18 @@ class KnownFile:
         """Join it to the stretches that it overlaps. One that it contradicts is out of date."""
         others = []
         for old in sorted(self.stretches, key=lambda stretch: not stretch.is_exact):
-            shift = _shift(old, new)
-            if shift is None:
+            shift, is_sure = _shift(old, new)
+            agree = shift is not None and _agree(old, new, shift)
+            if shift is None or not (is_sure or agree):
                 if not _should_have_met(old, new):
                     others.append(old)
-            elif _agree(old, new, shift):
+            elif agree and (is_sure or 0 <= shift <= len(old.lines) - len(new.lines)):
                 new = _joined(old, new, shift)
             elif old.is_exact and new.is_exact:  # The file was changed in a way that no call showed.
                 self.forget()
                 others = []
                 break
-            else:
+            else:  # It is out of date, or may overlap the new one and could then go out of date unseen.
                 self.is_whole = False
         self.stretches = sorted([*others, new], key=lambda stretch: (stretch.start is None, stretch.start))
 
@@ -200,18 +201,20 @@ def _places(stretch: Stretch) -> dict[str, int]:
     return {text: at for at, text in enumerate(texts) if counts[text] == 1 and len(text) >= DISTINCT_CHARS}
 
 
-def _shift(old: Stretch, new: Stretch) -> int | None:
-    """The position in `old` at which `new` starts, if they overlap or touch: by their numbers, or else their text."""
+def _shift(old: Stretch, new: Stretch) -> tuple[int | None, bool]:
+    """The position in `old` at which `new` starts, if they overlap or touch, and whether that is sure."""
     if old.is_exact and new.is_exact and old.start and new.start:
         shift = new.start - old.start
-        return shift if -len(new.lines) <= shift <= len(old.lines) else None
+        return (shift if -len(new.lines) <= shift <= len(old.lines) else None), True
     in_old = _places(old)
     evidence: Counter[int] = Counter()
     for text, at in _places(new).items():
         if text in in_old:
             evidence[in_old[text] - at] += len(text)
-    best = evidence.most_common(1)
-    return best[0][0] if best and best[0][1] >= _SURE_OVERLAP_CHARS else None
+    if not evidence:
+        return None, False
+    [(shift, chars)] = evidence.most_common(1)
+    return shift, chars >= _SURE_OVERLAP_CHARS
 
 
 def _should_have_met(old: Stretch, new: Stretch) -> bool:
