@@ -72,7 +72,9 @@ def test_a_handoff_of_an_earlier_release_is_shown_and_imported_as_it_was_stored(
 
 
 def test_findings_keep_the_error_the_count_and_the_value_that_was_used_and_call_nothing_ok():
-    run = f"{prose(200)}\nFAILED test_tax.py::test_rounding - assert 10.01 == 10.0\n{prose(200, 1)}\n2 failed, 58 passed"
+    run = (
+        f"{prose(200)}\nFAILED test_tax.py::test_rounding - assert 10.01 == 10.0\n{prose(200, 1)}\n2 failed, 58 passed"
+    )
     flights = "\n".join(f"flight HAT{n:03} costs {100 + n} dollars, with one stop on the way" for n in range(60))
     found = section(
         after(
@@ -82,7 +84,12 @@ def test_findings_keep_the_error_the_count_and_the_value_that_was_used_and_call_
         ),
         "handoff-findings",
     )
-    for line in ("FAILED test_tax.py::test_rounding", "2 failed, 58 passed", "flight HAT041 costs 141", "Booked as ZX81."):
+    for line in (
+        "FAILED test_tax.py::test_rounding",
+        "2 failed, 58 passed",
+        "flight HAT041 costs 141",
+        "Booked as ZX81.",
+    ):
         assert f"\n  {line}" in found
     assert not re.search(r"\bok\b", found)
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from langchain_core.messages import AnyMessage
 
-from turngraph.compression.notes.note import Note, Sources
+from turngraph.compression.notes.note import LOOKBACK, Note, Sources
 from turngraph.compression.notes.rules import MIN_SCORE, Sentence, sentences_in
 from turngraph.compression.redaction import Redactor
 from turngraph.compression.text import TEXT, abridge, call_line, two_ends
@@ -20,8 +20,8 @@ from turngraph.state.memo import per_message_and
 from turngraph.state.messages import calls_of, encodable, is_from_user, is_pinned, media_of, ref_of, text_of
 from turngraph.state.tool_names import ToolNames
 
-SHARE = 0.28
-"""Of the room for history."""
+SHARE, SHARE_WITHOUT_FILES = 0.2, 0.3
+"""Of the room for history. A thread with no files needs no room for a working set."""
 USERS_SHARE, MAX_USERS_SHARE = 0.35, 0.85
 """Of the budget: what the user's words may always take, and what they may take so that no message is left out."""
 NAMED_RULES_SHARE, LIKELY_RULES_SHARE = 0.75, 0.4
@@ -116,7 +116,8 @@ def _size(quotes: Iterable[Quote], each_at_most: float = float("inf")) -> int:
 def _budget(sources: Sources) -> int:
     """An early compaction is made only to save money, so it keeps all of the conversation that is in view."""
     job = sources.job
-    tokens = int(job.room * SHARE)
+    has_files = any(exchange.action.is_on_file for exchange in sources.exchanges[-LOOKBACK:])
+    tokens = int(job.room * (SHARE if has_files else SHARE_WITHOUT_FILES))
     if job.trigger != "early":
         return tokens
     start = window_start(job.transcript, job.record)

@@ -18,7 +18,7 @@ from turngraph.state.messages import payload_of, spill_of
 DISTINCT_CHARS = 12
 """A shorter line, such as a closing brace, says nothing about where in a file it is."""
 EDIT_WEIGHT = 3.0
-NEAR_AN_EDIT = 25
+NEAR_AN_EDIT = 12
 """Lines. The next edit tends to fall this close to the last."""
 HALF_WEIGHT_LINES = 150
 """A narrow read says that those very lines matter; a read of thousands says little about any one."""

@@ -3,7 +3,10 @@
 Everything is quoted. No call is said to have succeeded, since a pipe or a refusal can hide a failure.
 """
 
+import math
+import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -21,23 +24,26 @@ from turngraph.models.tokens import count_text
 from turngraph.state.memo import per_message_and
 from turngraph.state.messages import calls_of, ref_of, text_of
 
-SHARE = 0.07
+SHARE = 0.04
 LOOKBACK = 400
 """Tool calls."""
 HALF_WEIGHT_AGE = 250
 """Messages."""
 TROUBLE, STATEMENT, USED, SHORT, ANNOUNCEMENT, PLAIN = 3.0, 2.5, 1.2, 1.0, 0.8, 0.6
 """The weights of a finding, by what it holds."""
-MIN_SCORE = 0.06
+MIN_SCORE = 0.05
 """Under this, a finding is not worth resending at every step."""
 _COMMAND_CHARS = 200
+_SMALLEST_TOKENS = 20
+"""Added to each size, or scraps that say little would win for being short."""
+_PIPE = re.compile(r" (?:2>&1|\|)")
 _REMARK_TOKENS = 300
 _STATEMENT_CHARS = 20
 _SCANNED_CHARS = 20_000
 _SENTENCE_END = re.compile(r"(?<=[.!?:])\s|(?<=[。！？：\n])")
 _ANNOUNCES = re.compile(
     r"(?:(?:now|first|next|then|so|ok|okay),? ){0,2}(?:let me|let's|i'll|i will|i need to|i'm going to)\b"
-    r"|(?:现在|首先)?(?:让我|我来)|(?:ahora )?voy a |je vais |(?:agora )?vou |ich werde ",
+    r"|now .{0,200}:$|(?:现在|首先)?(?:让我|我来)|(?:ahora )?voy a |je vais |(?:agora )?vou |ich werde ",
     re.IGNORECASE,
 )
 """The start of a sentence that only says what comes next. In another language such sentences are kept too."""
@@ -49,7 +55,7 @@ class _Finding:
     text: str
     weight: float
     call: str = ""
-    """The same for each run of one call."""
+    """The same for each run of one call, whatever its output is piped through."""
 
 
 def write(sources: Sources, tokens: int) -> str:
@@ -59,7 +65,8 @@ def write(sources: Sources, tokens: int) -> str:
     now = len(sources.job.transcript)
 
     def score(finding: _Finding) -> float:
-        return float(finding.weight / (1 + (now - finding.index) / HALF_WEIGHT_AGE) / count_text(finding.text) ** 0.5)
+        freshness = 1 / (1 + (now - finding.index) / HALF_WEIGHT_AGE)
+        return finding.weight * freshness / math.sqrt(count_text(finding.text) + _SMALLEST_TOKENS)
 
     latest = {finding.call: finding for finding in found if finding.call}
     chosen: dict[int, _Finding] = {}
@@ -99,8 +106,13 @@ def _of_calls(sources: Sources, exchanges: Sequence[Exchange]) -> list[_Finding]
             marks.append(f"ref {ref_of(exchange.result)}")
         heading = f"- {call} ({', '.join(marks)})" if marks else f"- {call}"
         quoted = "".join(f"\n  {line}" for line in key.lines)
+        program = _PIPE.split(action.target[:_SCANNED_CHARS])[0] if action.kind == "shell" else call
         found.pop((call, quoted), None)
-        found[call, quoted] = _Finding(exchange.result_index, heading + quoted, _weight(exchange, key), call)
+        found[call, quoted] = _Finding(exchange.result_index, heading + quoted, _weight(exchange, key), program)
+    later_runs: Counter[str] = Counter()
+    for finding in reversed(found.values()):  # Of many runs, the last matter most.
+        finding.weight /= math.sqrt(1 + later_runs[finding.call])
+        later_runs[finding.call] += 1
     return list(found.values())
 
 
@@ -115,12 +127,16 @@ def _call_text(sources: Sources, exchange: Exchange) -> str:
 
 
 def _weight(exchange: Exchange, key: KeyLines) -> float:
-    if exchange.action.is_on_file and not exchange.was_refused:  # A failed edit is usually tried again at once.
+    if exchange.was_refused:
+        return TROUBLE
+    if exchange.action.is_on_file:  # A failed edit is usually tried again at once.
         return PLAIN
+    if exchange.action.kind == "shell" and only_looks(exchange.action):  # grep fails when it finds nothing.
+        return PLAIN if key.was_used else 0
     if key.has_trouble:
         return TROUBLE
-    if only_looks(exchange.action):
-        return PLAIN if key.was_used else 0
+    if exchange.action.kind == "search":
+        return PLAIN
     if key.was_used:
         return USED
     return SHORT if key.is_whole else PLAIN
@@ -128,12 +144,14 @@ def _weight(exchange: Exchange, key: KeyLines) -> float:
 
 def _remarks(sources: Sources, exchanges: Sequence[Exchange]) -> Iterator[_Finding]:
     """What the assistant said beside its calls. What it only announced is kept before an edit, which it explains."""
-    edits = {e.call_index for e in exchanges if e.action.kind in ("write", "edit") and not e.failed}
+    edits = {e.call_index: e.action.target for e in exchanges if e.action.kind in ("write", "edit") and not e.failed}
     for index in dict.fromkeys(exchange.call_index for exchange in exchanges):
         statements, whole = _remark_in(sources.job.transcript[index], sources.job.redact)
         if text := whole if index in edits else statements:
-            weight = STATEMENT if statements else ANNOUNCEMENT
-            yield _Finding(index, TEXT["remark"].format(text=two_ends(text, _REMARK_TOKENS)), weight)
+            wording = TEXT["remark_on_edit" if index in edits else "remark"]
+            file = posixpath.basename(edits.get(index, ""))
+            remark = wording.format(text=two_ends(text, _REMARK_TOKENS), file=file)
+            yield _Finding(index, remark, STATEMENT if statements else ANNOUNCEMENT)
 
 
 @per_message_and

@@ -79,13 +79,16 @@ def topic_of(messages: Iterable[AnyMessage]) -> set[str]:
 
 
 def _ranked(sources: Sources) -> Iterator[tuple[str, int]]:
-    """By how often and how lately each came up. With it comes the message that defined it, or else first had it."""
+    """By how often and how lately each came up. With it comes a message that has it, if possible as a definition."""
     transcript = sources.job.transcript
     on_files = [exchange for exchange in sources.exchanges[-LOOKBACK:] if exchange.action.is_on_file]
     changed = {exchange.action.target for exchange in on_files if exchange.action.kind != "read"}
     in_changed_file = {i for e in on_files if e.action.target in changed for i in (e.call_index, e.result_index)}
+    in_a_file = {index for exchange in on_files for index in (exchange.call_index, exchange.result_index)}
     scores: dict[str, float] = defaultdict(float)
-    origins: dict[str, int] = {}
+    first_shown: dict[str, int] = {}
+    first_in_file: dict[str, int] = {}
+    defined_in_file: dict[str, int] = {}
     meaningful: set[str] = set()
     for index in range(max(len(transcript) - LOOKBACK, 0), len(transcript)):
         message = transcript[index]
@@ -93,15 +96,17 @@ def _ranked(sources: Sources) -> Iterator[tuple[str, int]]:
         weight = 1 / (1 + (len(transcript) - index) / HALF_SCORE_AGE)
         if index in in_changed_file:
             weight *= CHANGED_FILE_WEIGHT
-            meaningful.update(names.shown)
         if message.type != "tool":
             weight *= USED_WEIGHT
-            meaningful.update(names.shown)
-        meaningful.update(names.defined, names.paths)
+        # What a program prints is mostly noise. What stands in a file, or was written by either side, is in use.
+        meaningful.update(names.shown if index in in_a_file or message.type != "tool" else names.defined | names.paths)
+        firsts = first_in_file if index in in_a_file else first_shown
         for name in names.shown:
             scores[name] += weight
-            origins.setdefault(name, index)
-        origins |= dict.fromkeys(names.defined, index)
+            firsts.setdefault(name, index)
+        if index in in_a_file:
+            defined_in_file |= dict.fromkeys(names.defined, index)
+    origins = first_shown | first_in_file | defined_in_file
     ranked = sorted((-scores[name] / (len(name) + 4) ** LENGTH_PENALTY, name) for name in meaningful & scores.keys())
     return ((name, origins[name]) for _, name in ranked)
 
@@ -120,13 +125,13 @@ def write(sources: Sources, tokens: int) -> str:
         message = transcript[index]
         for action in on_files.get(index, ()):
             written = "\n".join(strings_in(action.call["args"])) if calls_of(message) else name
-            if name in written and name not in action.target:
+            if name in written:
                 return short_path(action.target, sources.folder)
         return f"{role_of(message)}, ref {ref_of(message)}"
 
     groups: dict[str, list[str]] = {}
     for name, index in _ranked(sources):
-        if name in visible or (sources.folder and short_path(name, sources.folder)[1:] in visible):
+        if name in visible:
             continue
         label = label_of(name, index)
         tokens -= count_text(f" {name}") + (0 if label in groups else count_text(label) + 3)
@@ -137,4 +142,4 @@ def write(sources: Sources, tokens: int) -> str:
     return f"{TEXT['symbols_note']}\n{with_folder_note(lines, sources.folder)}" if lines else ""
 
 
-NOTE = Note("symbols", share_of_room(0.02, at_most=2500), write, is_rewritten_on_prune=True, is_extra=True)
+NOTE = Note("symbols", share_of_room(0.025, at_most=2500), write, is_rewritten_on_prune=True, is_extra=True)

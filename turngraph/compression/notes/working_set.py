@@ -26,10 +26,10 @@ from turngraph.state.messages import spill_of
 OTHER_NOTES_SHARE = 0.25
 HALF_SCORE_AGE = 12
 TOPIC_MESSAGES = 16
-TOPIC_BOOST = 2
+TOPIC_BOOST = 3
 FOCUS_SCORE = 20
 """Added for each word of the focus that a passage or its path holds, however old the passage is."""
-MIN_SCORE = 0.35
+MIN_SCORE = 1.2
 """Under this a passage is not worth resending at every step, even if it fits the budget."""
 KEEP_ALL_WINDOW = 128_000
 """`MIN_SCORE` shrinks as the window grows, and is zero at this size."""

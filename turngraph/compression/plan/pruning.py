@@ -125,7 +125,8 @@ class Pruning:
         for exchange in self.exchanges:
             if excess > 0 and tail <= exchange.result_index < newest:
                 self.digest([exchange], stage="slim_tail")
-                self.shorten_arguments([exchange.call_index])
+                if not exchange.failed:  # A call that failed is about to be made again, with small changes.
+                    self.shorten_arguments([exchange.call_index])
                 excess -= size_in_view(self.job, exchange.result_index) + size_in_view(self.job, exchange.call_index)
 
     def strip_old_media(self) -> None:
