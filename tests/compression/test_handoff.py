@@ -9,11 +9,23 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from tests.support.hosts import both_hosts
 from tests.support.talk import THREAD, events, fetch, fetches, history, prose, round_of, say
-from turngraph import ContextEngine, PlanBuilder, Role, Settings, SettingsError, compact_messages, compress
+from turngraph import (
+    Compressor,
+    ContextEngine,
+    Decision,
+    PlanBuilder,
+    Role,
+    Settings,
+    SettingsError,
+    compact_messages,
+    compress,
+)
 from turngraph.compression.notes.table import NOTES
 from turngraph.compression.redaction import redact_secrets
 from turngraph.compression.view.handoff import handoff_text, split_handoff
 from turngraph.compression.view.markers import defused
+
+BULK = prose(9000)
 
 
 class CutAll(ContextEngine):
@@ -23,7 +35,7 @@ class CutAll(ContextEngine):
 
 def handoff_of(*messages, window=128_000):
     """The handoff that takes the place of all the messages."""
-    bulk = round_of("grep", {"pattern": "x"}, prose(9000), "bulk")
+    bulk = round_of("grep", {"pattern": "run99"}, BULK, "99")
     view = compact_messages([*messages, *bulk, HumanMessage("Go on.")], Settings(context_window=window), CutAll())
     assert view[0].text.startswith("<handoff>")
     return view[0].text
@@ -203,16 +215,19 @@ def test_a_pinned_message_stays_while_there_is_room_or_else_the_caller_is_told(b
     assert ("pinned_cut" not in [event["reason"] for event in events(agent, "warning")]) == is_whole
 
 
-def test_an_early_compaction_keeps_every_reply(build, provider):
-    agent = build(window=24_000, output_price=0.1, cached_price=0.9)
-    replies = [f"Finding {n}: {prose(700, n)}." for n in range(11)]
-    for n, reply in enumerate(replies):
-        provider.will(*fetches(3, start=3 * n), reply)
-        agent.invoke(say(f"Part {n}."), THREAD)
-    agent.invoke(say("Thanks."), THREAD)
-    made = [event for event in events(agent, "compaction") if event["removed"]]
-    assert {event["trigger"] for event in made} == {"early"}
-    assert all(reply in provider.requests[-1].text for reply in replies)
+@pytest.mark.parametrize(("trigger", "keeps_all"), [("early", True), ("threshold", False)])
+def test_an_early_compaction_keeps_every_reply(build, provider, trigger, keeps_all):
+    class Now(Compressor):
+        def should_compress(self, state, pressure):
+            return Decision(trigger, "now")
+
+    replies = [f"Finding {n}: {prose(1500, n)}." for n in range(8)]
+    steps = [m for n in range(120) for m in round_of("fetch", {"page": n}, prose(20, n), str(n))]
+    turns = [m for reply in replies for m in (HumanMessage("Go on."), AIMessage(reply))]
+    agent = build(window=32_000, engine=Now(), working_set_share=0, background_summaries=False)
+    agent.invoke({"messages": [*turns, HumanMessage("More."), *steps]}, THREAD)
+    assert events(agent, "compaction")[0]["removed"]
+    assert all(reply in provider.requests[-1].text for reply in replies) == keeps_all
 
 
 def test_a_named_rule_stays_until_a_later_one_replaces_it(build, provider):
@@ -304,6 +319,7 @@ def test_each_quotation_and_each_outcome_in_a_handoff_is_in_the_transcript(steps
         assert is_quoted_from(quote.text, said["ai" if quote.is_reply else "human"])
 
     results = {message.tool_call_id: message.text for message in messages if message.type == "tool"}
+    results["99"] = BULK
     result = None
     for line in section(text, "handoff-findings").split("\n")[1:]:
         if line.startswith("- You said: "):

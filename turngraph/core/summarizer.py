@@ -15,6 +15,7 @@ from turngraph.core.backoff import wait_before_retry
 from turngraph.core.effects import Effect, Steps, in_own_thread
 from turngraph.core.model_input import ModelInput, NextRequest, Sender
 from turngraph.core.thread import Run
+from turngraph.core.truncation import require_all_read
 from turngraph.models.failures import OVERFLOWS, Failure, classify
 from turngraph.models.tokens import count_message, count_messages, count_text
 from turngraph.models.usage import Usage, usage_in
@@ -185,5 +186,8 @@ class Summarizer:
                 is_worth_waiting = waits <= _MAX_WAITS and failure.kind != "timeout"
                 if not (is_worth_waiting and (yield from wait_before_retry(self.run, failure, waits - 1))):
                     raise
-        self._used += self.provider.usage(reply)
+        usage = self.provider.usage(reply)
+        self._used += usage
+        if request.system is None:
+            require_all_read(self.provider, request.messages[-1], usage)
         return Summary(*split_rules(accepted(reply, self.provider.ending(reply), self.run.setup.redactor)))

@@ -7,6 +7,7 @@ from itertools import accumulate
 
 from turngraph.compression.actions import Exchange
 from turngraph.compression.job import CompactionJob
+from turngraph.compression.notes.file_text import KnownFile
 from turngraph.compression.notes.paths import common_folder
 from turngraph.compression.view.view import indexes_in_view, opening_system, window_start
 from turngraph.state.messages import opens_turn
@@ -25,6 +26,8 @@ class Sources:
     """Every call in the transcript, with its result."""
     record: Compaction
     """The planned record, without the notes that are being written."""
+    files: dict[str, KnownFile] = field(default_factory=dict)
+    """The files whose text has been worked out, by path. The plans of one compaction share them."""
     written: dict[str, str] = field(default_factory=dict)
     """The notes that have been written so far, by tag."""
 

@@ -67,12 +67,13 @@ def write(sources: Sources, tokens: int) -> str:
     if not touched:
         return ""
     scorer = _Scorer(sources, len(recent))
-    files: dict[str, KnownFile] = {}
+    files = sources.files
     passages: list[_Passage] = []
     for path, (touches, known_from) in touched.items():
         heat = math.hypot(*(scorer.freshness(when) for when, _ in touches))
         if scorer.may_want(touches, heat):
-            files[path] = known_file(touches[known_from:], job.whole)
+            if path not in files:
+                files[path] = known_file(touches[known_from:], job.whole)
             passages += scorer.passages(path, files[path], heat)
 
     chosen: dict[str, dict[int, set[int]]] = {}

@@ -18,7 +18,6 @@ OPENING = "opening"
 CONVERSATION, PINNED = "conversation", "pinned"
 SCOPE, SUMMARY, GAP = "scope", "earlier-summary", "gap"
 """What the summary covers, the summary, and the notice that it misses a part."""
-NOTES = ("kept-results", "working-set", "symbols", "current-plan", "handoff-note")
 USER, REPLY = "user-message", "your-reply"
 _UNTAGGED = {CONVERSATION, PINNED, SCOPE, GAP, "requests"}
 """Earlier releases stored the conversation under "requests"."""
