@@ -96,7 +96,10 @@ def test_an_engine_is_found_by_its_entry_point_and_an_unknown_name_lists_the_cho
     (info := tmp_path / "plug-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: plug\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[turngraph.engines]\nidle = tests.compression.test_engines:Idle\n")
-    code = "from turngraph import *; create_context_agent(ScriptedModel(script=str), settings=Settings(context_engine='idle')); print('found')"
+    code = (
+        "from turngraph import *; idle = Settings(context_engine='idle'); "
+        "create_context_agent(ScriptedModel(script=str), settings=idle); print('found')"
+    )
     assert python(code, env={**os.environ, "PYTHONPATH": str(tmp_path)}).stdout == "found\n"
     with pytest.raises(SettingsError, match="compressor, masking"):
         build(context_engine="idle")
