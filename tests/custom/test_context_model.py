@@ -6,7 +6,7 @@ import re
 from typing import Annotated
 
 import pytest
-from langchain_core.messages import AnyMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AnyMessage, HumanMessage, ToolMessage, convert_to_messages
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
@@ -200,3 +200,29 @@ def test_tokens_are_streamed_and_the_users_router_decides(provider, model):
     graph = builder.compile()
     provider.will("Hello there.")
     assert list(filter(None, asyncio.run(tokens()))) == ["Hell", "o th", "ere."]
+
+
+@pytest.mark.parametrize("state", [MessagesState, Appending])
+def test_steering_that_came_too_late_goes_before_the_next_message_under_any_reducer(provider, model, state):
+    agent = graph_of(context_model(model), state, InMemorySaver())
+    agent.invoke(say("One."), THREAD)
+    steer(agent, THREAD, "Late.")
+    messages = agent.invoke(say("Two."), THREAD)["messages"]
+    assert [message.text for message in convert_to_messages(messages)] == ["One.", "Done.", "Late.", "Two.", "Done."]
+
+
+def test_a_router_reads_the_keys_of_the_nodes_annotation(model):
+    class State(MessagesState):
+        is_urgent: bool
+
+    class Seen(State, ContextModelState):
+        pass
+
+    def agent(state: Seen):
+        return wrapped.invoke(state)
+
+    wrapped = context_model(model)
+    builder = StateGraph(State).add_node(agent).add_node("page", lambda _: {"messages": [("ai", "Paged.")]})
+    builder.add_edge(START, "agent").add_conditional_edges("agent", lambda state: "page" if state["is_urgent"] else END)
+    output = builder.compile().invoke({**say("Help."), "is_urgent": True})
+    assert (output["messages"][-1].text, set(output)) == ("Paged.", {"messages", "is_urgent"})

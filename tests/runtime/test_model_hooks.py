@@ -5,7 +5,13 @@ import re
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware, ModelRetryMiddleware, wrap_model_call, wrap_tool_call
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    ModelRetryMiddleware,
+    PIIMiddleware,
+    wrap_model_call,
+    wrap_tool_call,
+)
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_config
 
@@ -141,3 +147,14 @@ def test_one_middleware_serves_two_agents_with_their_own_models_and_neighbours(p
     assert not regional.everything
     second.invoke(say("Hello."))
     assert len(regional.requests) == 1
+
+
+@pytest.mark.parametrize("host", ["graph", "middleware", "embedded"])
+@pytest.mark.parametrize("hook", [Mask(), PIIMiddleware("email")], ids=["wrap_model_call", "PIIMiddleware"])
+def test_the_question_of_an_aside_and_a_focus_are_masked_too(build, provider, hook):
+    agent = build(window=12_000, middleware=[hook], early_compaction=False, background_summaries=False)
+    talk(agent, provider, turns=7)
+    ask_aside(agent, THREAD, f"Is {EMAIL} right?")
+    compress(agent, THREAD, focus=f"letters to {EMAIL}")
+    assert "letters to [" in provider.summary_requests[-1].text
+    assert not [request for request in provider.everything if EMAIL in request.text]

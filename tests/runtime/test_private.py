@@ -193,3 +193,7 @@ def test_a_checkpoint_names_the_nodes_that_wait(sent):
     saver = InMemorySaver()
     graph_of(lambda _: interrupt("Sure?"), saver, sent).invoke(say("hi"), THREAD)
     assert private.waiting_nodes(saver.get_tuple(THREAD)) == {"node"}
+
+
+def test_a_node_can_reach_the_channel_of_a_key():
+    assert private.channel_of(config_inside(), "messages").reducer is MESSAGES.reducer

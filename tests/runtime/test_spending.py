@@ -1,11 +1,24 @@
 """Spend limits. Each prompt token costs nothing here and each call a dollar, so that the sums are plain."""
 
 import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
 
 from tests.support.hosts import every_host, three_hosts
 from tests.support.provider import call, calls
 from tests.support.talk import THREAD, fetches, prose, say, transcript
-from turngraph import SettingsError, SpendLimitError, ask_aside, compress, context_report
+from turngraph import (
+    ContextMiddleware,
+    OpenAIChat,
+    Settings,
+    SettingsError,
+    SpendLimitError,
+    ask_aside,
+    compress,
+    context_report,
+)
 
 A_DOLLAR_A_CALL = {"test": {"input": 0, "output": 200_000}}
 
@@ -66,3 +79,33 @@ def test_a_limit_on_a_model_with_no_price_says_how_to_give_one(build, provider):
     with pytest.raises(SettingsError, match=r"'test' has no known price.*prices="):
         build(max_turn_dollars=1).invoke(say("Go."), THREAD)
     assert not provider.everything
+
+
+@every_host
+def test_asking_again_from_an_earlier_checkpoint_does_not_renew_the_threads_limit(build, provider):
+    agent = build(max_thread_dollars=3, prices=A_DOLLAR_A_CALL)
+    agent.invoke(say("Hi."), THREAD)
+    earlier = agent.get_state(THREAD).config
+    for _ in range(4):
+        agent.invoke(say("Once more."), earlier)
+    assert len(provider.requests) == 3
+
+
+@three_hosts
+def test_a_subgraph_that_starts_afresh_at_each_turn_has_one_limit(build, provider):
+    agent = build(max_thread_dollars=2, prices=A_DOLLAR_A_CALL, checkpointer=None)
+    parent = StateGraph(MessagesState).add_node("agent", agent).add_edge(START, "agent").compile(InMemorySaver())
+    for _ in range(4):
+        parent.invoke(say("Once more."), THREAD)
+    assert len(provider.requests) == 2
+
+
+def test_a_later_hook_cannot_choose_a_model_that_the_limit_could_not_count(provider, model):
+    @wrap_model_call
+    def elsewhere(request, handler):
+        return handler(request.override(model=OpenAIChat(model="unpriced", base_url=provider.url)))
+
+    settings = Settings(context_window=16_000, max_turn_dollars=3, prices=A_DOLLAR_A_CALL)
+    with pytest.raises(SettingsError, match="'unpriced' has no known price"):
+        create_agent(model, middleware=[ContextMiddleware(settings=settings), elsewhere]).invoke(say("Go."))
+    assert not provider.requests

@@ -12,6 +12,7 @@ import pytest
 import time_machine
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
@@ -20,8 +21,10 @@ from tests.support.provider import call, calls
 from tests.support.stored import everything_in
 from tests.support.talk import THREAD, fetch, prose, say, thread, transcript
 from turngraph import (
+    ContextState,
     InputError,
     StorageError,
+    ThreadBusyError,
     adelete_idle_threads,
     adelete_user,
     aerase,
@@ -254,3 +257,47 @@ def test_only_threads_that_are_idle_for_so_long_are_deleted(build):
     assert agent.checkpointer.thread_ids() == ["used again"]
     with pytest.raises(InputError, match="timedelta"):
         delete_idle_threads(agent, 30)
+
+
+@every_host
+def test_no_field_of_the_callers_own_state_is_taken_for_a_name(build):
+    class Mail(ContextState):
+        draft: dict
+
+    agent = build(state_schema=Mail)
+    agent.invoke({**say("Hi."), "draft": {"type": "mail", "to": CARD, "name": CARD, CARD: 1}}, THREAD)
+    erase(agent, THREAD, text=CARD)
+    assert "4111 1111" not in everything_in(agent.checkpointer)
+    assert agent.get_state(THREAD).values["draft"]["type"] == "mail"
+
+
+def test_the_file_of_langgraphs_async_checkpointer_is_overwritten(build, home):
+    async def erased_files():
+        async with AsyncSqliteSaver.from_conn_string(str(home / "a.db")) as saver:
+            agent = build(checkpointer=saver)
+            await agent.ainvoke(say(f"My card is {CARD}."), THREAD)
+            await aerase(agent, THREAD, text=CARD)
+            return b"".join(path.read_bytes() for path in home.glob("a.db*"))
+
+    assert b"4111 1111" not in asyncio.run(erased_files())
+
+
+@every_host
+def test_a_thread_with_no_named_user_is_nobodys(build):
+    agent = build(checkpointer=InMemorySaver())
+    agent.invoke(say("Hi."), THREAD)
+    assert delete_user(agent, "ann") == []
+
+
+@pytest.mark.parametrize("host", ["middleware", "by hand", "embedded"])
+@pytest.mark.parametrize("saver", [None, InMemorySaver])
+def test_a_turn_does_not_bring_back_a_thread_that_was_deleted_under_it(build, provider, saver):
+    def after_the_deletion(request):
+        delete_user(agent, "ann")
+        return f"Your card is {CARD}."
+
+    agent = build(**({"checkpointer": saver()} if saver else {}))
+    provider.will(after_the_deletion)
+    with pytest.raises(ThreadBusyError, match="was deleted"):
+        agent.invoke(say(f"My card is {CARD}."), THREAD, context=ANN, durability="sync")
+    assert "4111 1111" not in everything_in(agent.checkpointer)

@@ -14,7 +14,11 @@ from turngraph.models.usage import Usage
 from turngraph.settings import Settings
 from turngraph.state.events import Event
 from turngraph.storage import asides
+from turngraph.storage.shelf import Shelf
 
+SPENT = "spent"
+_FORMAT = 1
+_BOOKING = threading.Lock()
 _PRICED_CALLS = 100_000
 _OPEN_ROUNDS = 1000
 
@@ -40,9 +44,10 @@ def limit_reached(run: Run, thread: ThreadState, more: float = 0) -> tuple[str, 
     events = run.events()
     start = thread.meter.get("turn_events", 0)
     turn = more + dollars_of(settings, _usage_in(events[start:]))
-    whole = turn + dollars_of(
-        settings, [*_usage_in(events[:start]), *asides.usage_of(run.shelf, run.thread_id, run.setup.name)]
-    )
+    whole = turn + dollars_of(settings, _usage_in(events[:start]))
+    if run.has_next_turn:
+        whole = max(whole, more + _booked(run.shelf, run.thread_id, run.setup.name))
+    whole += dollars_of(settings, asides.usage_of(run.shelf, run.thread_id, run.setup.name))
     if settings.max_thread_dollars is not None and whole >= settings.max_thread_dollars:
         spent = f"this thread has cost ${whole:,.4g}, and its limit is ${settings.max_thread_dollars:,g}"
         return "max_thread_dollars", f"{spent}. Start a new thread, or raise max_thread_dollars."
@@ -50,6 +55,18 @@ def limit_reached(run: Run, thread: ThreadState, more: float = 0) -> tuple[str, 
         spent = f"this turn has cost ${turn:,.4g}, and its limit is ${settings.max_turn_dollars:,g}"
         return "max_turn_dollars", f"{spent}. Send another message to continue, or raise max_turn_dollars."
     return None
+
+
+def book(settings: Settings, shelf: Shelf, thread_id: str, agent: str, event: Event) -> None:
+    """Keep a total on the shelf too. A fork of the thread, or a subgraph that starts afresh, lacks earlier events."""
+    if settings.max_thread_dollars is not None and (dollars := dollars_of(settings, _usage_in([event]))):
+        with _BOOKING:
+            total = {"version": _FORMAT, "dollars": _booked(shelf, thread_id, agent) + dollars}
+            shelf.put(SPENT, thread_id, agent, json.dumps(total).encode())
+
+
+def _booked(shelf: Shelf, thread_id: str, agent: str) -> float:
+    return float(json.loads(shelf.get(SPENT, thread_id, agent) or "{}").get("dollars", 0))
 
 
 class RoundSpending:

@@ -11,6 +11,7 @@ from langgraph.channels.untracked_value import UntrackedValue
 from langgraph.config import get_config
 from langgraph.graph.message import add_messages
 from langgraph.runtime import get_runtime
+from langgraph.types import Overwrite
 from typing_extensions import TypedDict
 
 from turngraph.core import meter as meters
@@ -26,6 +27,7 @@ from turngraph.runtime.leftovers import left_by_the_last_turn
 from turngraph.runtime.models import ModelLike
 from turngraph.runtime.options import DEFAULT_NAME, ContextOptions, refuse_unknown, setup_from
 from turngraph.runtime.outputs import malformed_results
+from turngraph.runtime.private import channel_of
 from turngraph.runtime.races import refuse_if_overtaken
 from turngraph.runtime.run import open_run, state_update, thread_of
 from turngraph.runtime.sending import direct_sender
@@ -45,7 +47,10 @@ class _MessagesUnlessDeclared(LastValue[Any]):
 
 
 class ContextModelState(TypedDict, total=False):
-    """Annotate the model's node with this. It adds turngraph's keys to the graph, and keeps them out of its output."""
+    """Annotate the model's node with this. It adds turngraph's keys to the graph, and keeps them out of its output.
+
+    For the node and its router to see keys of your own, annotate it with `class Seen(YourState, ContextModelState)`.
+    """
 
     messages: Required[Annotated[list[AnyMessage], _MessagesUnlessDeclared]]
     cached_prompt: Annotated[Prompt, NEWEST]
@@ -107,7 +112,10 @@ class ContextModel:
         refuse_if_overtaken(call, started, ends_turn=not calls_of(answered.value[-1]))
         update = state_update(state, answered.thread.with_meter({**answered.thread.meter, "opened_by": opening}))
         running = True if call.checkpointer else call.scope
-        return journal.added_to({**update, "messages": [*added, *answered.value], "context_run": running})
+        messages: Any = [*added, *answered.value]
+        if added and not _takes_removals(call):
+            messages = Overwrite([*thread.transcript, *answered.value])
+        return journal.added_to({**update, "messages": messages, "context_run": running})
 
 
 def _invocation(model: ContextModel, stored: Mapping[str, Any]) -> Invocation:
@@ -128,6 +136,13 @@ def _with_leftovers(call: Invocation, run: Run, thread: ThreadState) -> tuple[Th
     removals: list[Any] = [RemoveMessage(message.id or "") for message in new]
     kept = thread.transcript[: len(thread.transcript) - len(new)]
     return thread.with_transcript(with_ids([*kept, *left, *moved])), [*removals, *left, *moved]
+
+
+def _takes_removals(call: Invocation) -> bool:
+    """`add_messages` does. A reducer such as `operator.add` would keep a `RemoveMessage` as one more message."""
+    trial = channel_of(call.config, "messages").from_checkpoint([AIMessage("", id="trial")])
+    trial.update([[RemoveMessage("trial")]])
+    return not trial.get()
 
 
 def _until_reply(run: Run, thread: ThreadState, call: Invocation) -> Steps[Outcome[list[AnyMessage]]]:

@@ -103,7 +103,9 @@ def compile_agent(
     _refuse_unknown_tools(interrupt_on, setup)
     setup.reviewed_tools = frozenset(interrupt_on).union(setup.reviewed_tools or ())  # False waives a tool's approval.
     caller = ToolCaller(list(setup.toolbox.core.values()), hooks.around_tools)
-    model_hooks = ModelHooks(hooks.around_model, (), setup.toolbox.listed, system, response_format.strategy)
+    model_hooks = ModelHooks(
+        hooks.around_model, (), setup.toolbox.listed, system, response_format.strategy, hooks.middleware
+    )
     parts = GraphSetup(setup, caller, options.get("state_schema"), hooks, model_hooks, response_format, name)
     transformers = [
         ToolCallTransformer,

@@ -18,7 +18,7 @@ from turngraph.graph.structured import ResponseFormat
 from turngraph.models.tokens import count_messages
 from turngraph.runtime.calls import ToolCaller
 from turngraph.runtime.channels import PARENT_GOTO, StateUpdate, TurnState
-from turngraph.runtime.model_hooks import ModelHooks, inside_hooks
+from turngraph.runtime.model_hooks import ModelHooks, inside_hooks, masked_focus
 from turngraph.runtime.run import state_update, thread_of
 from turngraph.state.messages import encodable
 from turngraph.state.records import Pass, Route, Trigger
@@ -46,6 +46,10 @@ class GraphSetup:
         if is_structured and thread.meter.get("turn_steps") and thread.transcript[-1].type == "tool":
             return "the model gave a structured response"
         return ""
+
+    def masked(self, state: TurnState, run: Run, focus: str | None) -> Steps[str | None]:
+        request = self.model_hooks.request(run, state_for_hooks(state), get_runtime())
+        return masked_focus(self.model_hooks, request, run, get_config(), focus)
 
     def compacting(
         self, state: TurnState, run: Run, work: Callable[[Run, ThreadState, Sender], Steps[Outcome[Pass]]]

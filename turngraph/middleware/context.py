@@ -106,7 +106,7 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
             joined._joined = _Joined()
             joined.setup = replace(self.setup, model=agent["model"])
             joined.neighbours = Neighbours.of(self, agent)
-            note_neighbours(joined.setup, joined.neighbours.all, joined.neighbours.model_hooks.before)
+            note_neighbours(joined.setup, joined.neighbours.model_hooks.stack, joined.neighbours.model_hooks.before)
             self._joined.copy = joined
         return [tool for tool in self.setup.toolbox.listed if isinstance(tool, BaseTool)]
 

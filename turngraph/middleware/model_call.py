@@ -18,7 +18,10 @@ from turngraph.core.effects import Effect, Steps
 from turngraph.core.model_input import ModelInput
 from turngraph.core.request_log.writing import SentRequest
 from turngraph.core.send import HostError
+from turngraph.core.spending import require_price
 from turngraph.core.step import take_step
+from turngraph.core.thread import Run
+from turngraph.errors import SettingsError
 from turngraph.middleware.neighbours import Neighbours
 from turngraph.models.failures import OVERFLOWS, classify
 from turngraph.models.tokens import count_messages, count_text
@@ -33,6 +36,7 @@ from turngraph.runtime.model_hooks import (
 )
 from turngraph.runtime.races import refuse_if_overtaken
 from turngraph.runtime.run import Opened, state_update, thread_of
+from turngraph.settings import Settings
 from turngraph.state.events import Event
 from turngraph.state.messages import as_json, checksum
 
@@ -47,7 +51,7 @@ def model_call(
     run, thread = as_requested(run, thread_of(state), request, call.config)
     if left_to_others := neighbours.settings_for(run.provider):
         run = replace(run, settings=run.settings.model_copy(update=left_to_others))
-    sender = _HandlerSender(request, handler, neighbours, run.added_tokens())
+    sender = _HandlerSender(request, handler, neighbours, run)
     run = replace(
         run,
         added_tokens=lambda: sender.added_tokens,
@@ -63,11 +67,12 @@ def model_call(
 class _HandlerSender:
     """Reaches the model through LangChain's `handler`, and so through the middleware that is listed after ours."""
 
-    def __init__(self, request: ModelRequest[Any], handler: Any, neighbours: Neighbours, added_tokens: int) -> None:
+    def __init__(self, request: ModelRequest[Any], handler: Any, neighbours: Neighbours, run: Run) -> None:
         self._request = request
         self._handler = handler
         self._later_hooks = neighbours.model_hooks.after
-        self._added_before = added_tokens
+        self._added_before = run.added_tokens()
+        self._settings = run.settings
         self._response: ModelResponse[Any] | None = None
         self.watcher: _Watcher | None = None
 
@@ -109,7 +114,7 @@ class _HandlerSender:
     @contextmanager
     def _watching(self, sent: ModelInput) -> Iterator[None]:
         config = var_child_runnable_config.get() or {}
-        self.watcher = _Watcher(sent, self.added_tokens, self._request.tool_choice)
+        self.watcher = _Watcher(sent, self.added_tokens, self._request.tool_choice, self._settings)
         if self._later_hooks or self._request.response_format is not None:
             config = ensure_config()
             config["callbacks"] = manager = CallbackManager.configure(config.get("callbacks"))
@@ -117,7 +122,7 @@ class _HandlerSender:
         try:
             with current_config(sent.config(config)):
                 yield
-        except (GraphBubbleUp, StructuredOutputError) as error:
+        except (GraphBubbleUp, StructuredOutputError, SettingsError) as error:
             raise HostError(error) from None
 
 
@@ -125,12 +130,16 @@ class _Watcher(BaseCallbackHandler):
     """Sees what later middleware and LangChain make of a request. Its facts keep their defaults if it is not called."""
 
     run_inline = True
+    raise_error = True
     ignore_chain = True
 
-    def __init__(self, sent: ModelInput, added_tokens: int, tool_choice: Any) -> None:
-        self._sent, self._changes = sent, dict[str, Any]()
+    def __init__(self, sent: ModelInput, added_tokens: int, tool_choice: Any, settings: Settings) -> None:
+        self._sent = sent
+        self._settings = settings
+        self._changes: dict[str, Any] = {}
         self._options = {"tool_choice": tool_choice} if tool_choice else {}
-        self.added_tokens, self.model = added_tokens, sent.provider.name
+        self.added_tokens = added_tokens
+        self.model = sent.provider.name
         self.overflow: BaseException | None = None
         """A refusal for size that no later call has made good. Retry middleware may have turned it into a reply."""
 
@@ -148,6 +157,7 @@ class _Watcher(BaseCallbackHandler):
         self._options |= {name: parameters[name] for name in _OPTIONS if parameters.get(name) is not None}
         model = (details.get("metadata") or {}).get("ls_model_name") or ""
         self.model = sent.provider.name if model in sent.provider.name else model
+        require_price(self._settings, self.model)
 
     def on_llm_error(self, error: BaseException, **details: Any) -> None:
         if isinstance(error, Exception) and classify(error).kind in OVERFLOWS:

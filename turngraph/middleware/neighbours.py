@@ -1,12 +1,8 @@
 """The other middleware of the agent that we have joined, and what we leave to it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
-
-from langchain.agents.middleware import PIIMiddleware
-from langchain_core.messages import HumanMessage
-from langgraph.runtime import Runtime
 
 from turngraph.models.providers.base import Provider
 from turngraph.runtime.hook_kinds import AnyMiddleware, implements, may_mask, retries_the_model
@@ -18,7 +14,6 @@ _CACHING = {"anthropic": "AnthropicPromptCachingMiddleware", "bedrock": "Bedrock
 
 @dataclass(frozen=True)
 class Neighbours:
-    all: Sequence[AnyMiddleware] = ()
     model_hooks: ModelHooks = field(default_factory=ModelHooks)
     sees_results_later: bool = False
     """Whether a hook that may mask a tool's result gets it after us. It must get the whole, so spilling waits."""
@@ -36,22 +31,15 @@ class Neighbours:
             tools=[tool if isinstance(tool, dict) else as_tool(tool) for tool in agent["tools"]],
             system_message=agent["system_message"],
             response_format=agent["initial_response_format"],
+            stack=[*earlier, *later],
         )
-        return cls([*earlier, *later], hooks, any(may_mask(other, "wrap_tool_call") for other in earlier))
+        return cls(hooks, any(may_mask(other, "wrap_tool_call") for other in earlier))
 
     def settings_for(self, provider: Provider) -> dict[str, Any]:
         """The settings that switch off what a neighbour does already. Providers take only a few cache marks."""
         settings: dict[str, Any] = {}
-        if any(other.name == _CACHING.get(provider.protocol) for other in self.all):
+        if any(other.name == _CACHING.get(provider.protocol) for other in self.model_hooks.stack):
             settings["cache_marks"] = False
-        if retries_the_model(self.all):
+        if retries_the_model(self.model_hooks.stack):
             settings["max_retries"] = 0
         return settings
-
-    def redacted_steering(self, messages: list[HumanMessage], runtime: Runtime[Any]) -> list[Any]:
-        """Steering enters the transcript after the `before_model` hooks that are listed before ours."""
-        redacted: list[Any] = messages
-        for other in self.all:
-            if isinstance(other, PIIMiddleware) and redacted:
-                redacted = (other.before_model({"messages": redacted}, runtime) or {}).get("messages", redacted)
-        return redacted

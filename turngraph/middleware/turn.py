@@ -43,7 +43,7 @@ def end_round(call: Invocation, opened: Opened, neighbours: Neighbours) -> dict[
     if has_direct_answer(run, thread):  # The host does not know that a deferred tool has `return_direct`.
         return journal.added_to({"jump_to": "end"})
     spilled = _changed_by_budgets(run, thread, neighbours)
-    said = neighbours.redacted_steering(steering(run, thread, follows_round=True), call.runtime)
+    said = neighbours.model_hooks.without_pii(steering(run, thread, follows_round=True), call.runtime)
     messages = [*spilled, *malformed_results(thread.transcript), *said]
     # The host has a limit of its own, so ours holds only if the caller has set it.
     if "max_steps" in run.settings.model_fields_set and (stopped := out_of_steps(run, thread)):

@@ -56,7 +56,7 @@ NEWEST: DeltaChannel[Any] = DeltaChannel(_newest, snapshot_frequency=_NEVER)
 APPENDED: DeltaChannel[Any] = DeltaChannel(_appended, snapshot_frequency=_NEVER)
 """A list of which only the new items are stored."""
 EVENTS: DeltaChannel[Any] = DeltaChannel(_appended_events, snapshot_frequency=_NEVER)
-MERGED: DeltaChannel[Any] = DeltaChannel(_merged, snapshot_frequency=_NEVER)
+MERGED: DeltaChannel[Any] = DeltaChannel(_merged, dict, snapshot_frequency=_NEVER)
 """The state of an embedded agent, in one key of its parent."""
 PRIVATE_PREFIX = "turngraph_"
 """That key is the agent's name after this."""

@@ -12,6 +12,7 @@ from langgraph.types import Command
 
 from turngraph.core.effects import Steps, steps_of
 from turngraph.core.request_log.writing import SentRequest, entry_for
+from turngraph.core.spending import book
 from turngraph.runtime.channels import StateUpdate
 from turngraph.runtime.invocation import Invocation
 from turngraph.runtime.private import write_outside_task
@@ -39,16 +40,19 @@ class Journal:
         self._agent = agent or call.setup.name
 
     def emit(self, event: Event) -> None:
+        call = self._call
         stamped: dict[str, Any] = {**event, "agent": self._agent, "step": self._step, "version": EVENT_VERSION}
         if event["type"] == "step":
             self._step += 1
         for key in stamped.keys() & {"message", "reason", "note"}:
-            stamped[key] = encodable(self._call.setup.redactor(stamped[key]))
+            stamped[key] = encodable(call.setup.redactor(stamped[key]))
         if event["type"] == "warning":
             logging.getLogger("turngraph").warning("%s", stamped["message"])
         self.events.append(cast(Event, stamped))
-        self._call.runtime.stream_writer(dict(stamped))
-        tell_callbacks(self._call.config, self.events[-1])
+        call.runtime.stream_writer(dict(stamped))
+        tell_callbacks(call.config, self.events[-1])
+        if call.checkpointer and call.scope.is_steerable:  # A sub-agent's calls are booked by its parent.
+            book(call.setup.settings, call.shelf, call.thread_id, call.setup.name, event)
 
     def all_events(self) -> list[Event]:
         return [*(self._state.get("context_events") or ()), *self.events]

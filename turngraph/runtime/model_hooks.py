@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any, TypeVar
 
-from langchain.agents.middleware import ExtendedModelResponse, ModelRequest, ModelResponse
+from langchain.agents.middleware import ExtendedModelResponse, ModelRequest, ModelResponse, PIIMiddleware
 from langchain.agents.structured_output import AutoStrategy, OutputToolBinding, ToolStrategy
-from langchain_core.messages import AIMessage, AnyMessage, SystemMessage
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
@@ -18,7 +18,7 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from turngraph.core import meter as meters
-from turngraph.core.effects import Effect, Steps, ask, run_async, run_sync
+from turngraph.core.effects import Effect, Steps, ask, run_async, run_sync, steps_of
 from turngraph.core.model_input import ModelInput, Sender
 from turngraph.core.opening import settle_model
 from turngraph.core.thread import Run, ThreadState
@@ -26,7 +26,7 @@ from turngraph.runtime.channels import StateUpdate
 from turngraph.runtime.hook_kinds import AnyMiddleware, chained, may_mask
 from turngraph.runtime.models import provider_of
 from turngraph.runtime.private import supports_provider_strategy
-from turngraph.runtime.run import frame_of, side_config
+from turngraph.runtime.run import frame_of, side_config, thread_of
 from turngraph.runtime.sending import direct_sender
 from turngraph.state.messages import ORIGINAL_REF, PREVIEW, SPILL, fingerprint, ref_of, with_ids
 from turngraph.state.records import Frame
@@ -52,6 +52,16 @@ class ModelHooks:
     tools: Sequence[AnyTool] = field(default_factory=list)
     system_message: SystemMessage | None = None
     response_format: Any = None
+    stack: Sequence[AnyMiddleware] = ()
+    """All of the agent's other middleware."""
+
+    def without_pii(self, messages: Sequence[HumanMessage], runtime: Runtime[Any]) -> list[Any]:
+        """For words of the user's that `PIIMiddleware` would miss, since its own hook has run or will not run."""
+        redacted: list[Any] = list(messages)
+        for other in self.stack:
+            if isinstance(other, PIIMiddleware) and redacted:
+                redacted = (other.before_model({"messages": redacted}, runtime) or {}).get("messages", redacted)
+        return redacted
 
     def request(self, run: Run, state: Mapping[str, Any], runtime: Runtime[Any]) -> Request:
         return ModelRequest(
@@ -137,6 +147,21 @@ def inside_hooks(
 
     yield with_config(side_config(config, "compaction"), through_hooks(masking, request, handle, []))
     return done[0] if done else None
+
+
+def masked_focus(
+    hooks: ModelHooks, request: Request, run: Run, config: RunnableConfig, focus: str | None
+) -> Steps[str | None]:
+    """A compaction's focus goes to the model too, so the hooks are shown it as a message of the user's."""
+    if not focus:
+        return None
+    shown = [*request.messages, *hooks.without_pii([HumanMessage(focus, id="focus")], request.runtime)]
+
+    def as_passed_on(run: Run, thread: ThreadState, sender: Sender) -> Steps[str | None]:
+        return steps_of(lambda: next((each.text for each in thread.transcript if each.id == "focus"), None))
+
+    thread = thread_of({**request.state, "messages": shown})
+    return (yield from inside_hooks(hooks, request.override(messages=shown), run, thread, config, as_passed_on))
 
 
 def side_sender(later_hooks: Sequence[AnyMiddleware], given: Request) -> Sender:

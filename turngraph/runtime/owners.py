@@ -127,6 +127,8 @@ def is_owner(user: User, saver: savers.Saver, thread_id: str, users: Users | Non
     if users:
         return users["owner"] == user.key
     saved = savers.newest(saver, thread_id)
+    if saved and (owner := (saved.checkpoint["channel_values"].get("context_meter") or {}).get("owner")):
+        return bool(owner == user.key)
     return saved is not None and _label_in(saver, saved) == user.label
 
 

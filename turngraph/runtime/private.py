@@ -18,6 +18,7 @@ from langgraph._internal._config import ensure_config
 from langgraph._internal._constants import (
     CONFIG_KEY_CHECKPOINTER,
     CONFIG_KEY_DURABILITY,
+    CONFIG_KEY_READ,
     CONFIG_KEY_REPLAY_STATE,
     CONFIG_KEY_RUNTIME,
     CONFIG_KEY_SCRATCHPAD,
@@ -28,6 +29,7 @@ from langgraph._internal._constants import (
     RESUME,
 )
 from langgraph._internal._runnable import RunnableCallable
+from langgraph.channels.base import BaseChannel
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.graph.message import _messages_delta_reducer as reduce_messages  # The one reducer that assigns ids.
 from langgraph.pregel._checkpoint import channels_from_checkpoint
@@ -63,6 +65,12 @@ def read_channels(config: RunnableConfig, keys: list[str]) -> dict[str, Any]:
     """The graph's state, for a task that was started by `Send` and so was not handed it."""
     values: dict[str, Any] = ChannelRead.do_read(config, select=keys)
     return values
+
+
+def channel_of(config: RunnableConfig, key: str) -> BaseChannel[Any, Any, Any]:
+    """The channel of one of the keys of the graph in which this node runs."""
+    channel: BaseChannel[Any, Any, Any] = config["configurable"][CONFIG_KEY_READ].args[1][key]
+    return channel
 
 
 def resume_values(config: RunnableConfig) -> list[Any]:

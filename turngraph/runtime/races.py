@@ -73,6 +73,8 @@ def refuse_if_overtaken(call: Invocation, since: float, *, ends_turn: bool = Fal
     was_erased = any(saved.metadata.get(savers.ERASED_AT, 0) >= since for saved in recent.own)  # type: ignore[operator]
     if recent.others or was_erased:
         raise _busy(call)
+    if not recent.own and _stores_each_step(call) and not savers.newest(call.checkpointer, call.thread_id):
+        raise ThreadBusyError(f"thread {call.thread_id!r} was deleted during this run")
 
 
 def finished_before_input(call: Invocation) -> list[ToolMessage]:
@@ -131,9 +133,13 @@ def _polling(seconds: float) -> Iterator[None]:
         pause *= 1.5
 
 
+def _stores_each_step(call: Invocation) -> bool:
+    return bool(call.config["configurable"].get(CONFIG_KEY_DURABILITY) != "exit")
+
+
 def _is_stored(call: Invocation) -> bool:
     """LangGraph stores a checkpoint while the next node runs. Each run waits for its own, so one sees the other."""
-    if call.config["configurable"].get(CONFIG_KEY_DURABILITY) == "exit":
+    if not _stores_each_step(call):
         return False
     saver = call.checkpointer
     for _ in _polling(_STORING_SECONDS):

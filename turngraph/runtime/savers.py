@@ -8,6 +8,8 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from turngraph.core.effects import CALLERS_LOOP
 from turngraph.errors import StorageError, TurngraphError
@@ -22,6 +24,7 @@ ERASED_AT = "turngraph_erased_at"
 ERASING = "turngraph-erasing-"
 """Before a thread's id, this names the copy that `erase` keeps while it writes the thread anew."""
 _LISTING_TRIES = 10
+_OVERWRITE = "VACUUM; PRAGMA wal_checkpoint(TRUNCATE);"
 
 
 def address(thread_id: str, namespace: str = "", checkpoint_id: str | None = None) -> RunnableConfig:
@@ -72,6 +75,20 @@ def thread_ids(saver: Saver) -> list[str]:
         return database.thread_ids()
     places = sorted((saved.config["configurable"] for saved in listed(saver, None)), key=lambda at: at["checkpoint_id"])
     return list(dict.fromkeys(str(at["thread_id"]) for at in reversed(places) if not at.get("checkpoint_ns")))
+
+
+def overwrite_deleted(saver: Saver) -> None:
+    """A SQLite file keeps deleted text in its free pages and in its log."""
+
+    async def on_its_loop(saver: AsyncSqliteSaver) -> None:
+        async with saver.lock:
+            await saver.conn.executescript(_OVERWRITE)
+
+    if isinstance(saver, SqliteSaver):
+        with saver.cursor(transaction=False) as cursor:
+            cursor.executescript(_OVERWRITE)
+    elif isinstance(saver, AsyncSqliteSaver):
+        asyncio.run_coroutine_threadsafe(on_its_loop(saver), saver.loop).result()
 
 
 def thread_lock(saver: Saver, thread_id: str, *, waits: bool = True) -> ThreadLock:

@@ -15,6 +15,8 @@ ERASED = "[erased]"
 _NAMES = frozenset({"id", "type", "name", "tool_call_id", "call_id", "status", "role", "node", "hash", "thread"})
 """In a message, a call or one of LangGraph's records, these fields name things."""
 _BOOKKEEPING = frozenset({"context_meter", "removed", "shortened", "stages", "trigger", "model", "agent", "to"})
+_RECORDS = ("messages", "context_", "compaction", "staged_results", "turngraph_", "branch:", "jump_to", "__")
+"""How the keys of a state start that hold messages, or the records of turngraph or of LangGraph."""
 _OF_LANGGRAPH = frozenset({"source", "step", "parents", "run_id", "counters_since_delta_snapshot"})
 
 
@@ -35,7 +37,14 @@ class Scrubber:
         return text
 
     def state(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: value if key == "context_meter" else self.value(value) for key, value in values.items()}
+        """The caller's own keys hold data, where no field is a name."""
+        cleaned = dict(values)
+        for key, value in values.items():
+            if key == "__start__" and isinstance(value, dict):
+                cleaned[key] = self.state(value)
+            elif key != "context_meter":
+                cleaned[key] = self.value(value, is_data=not key.startswith(_RECORDS))
+        return cleaned
 
     def metadata(self, metadata: Mapping[str, Any]) -> dict[str, Any]:
         return {key: value if key in _OF_LANGGRAPH else self.value(value) for key, value in metadata.items()}

@@ -5,6 +5,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.runtime import Runtime
 
 from turngraph.core.backoff import wait_before_retry
 from turngraph.core.compact import prune
@@ -53,24 +54,26 @@ def _ask_aside(graph: Graph, config: RunnableConfig, question: str, context: Any
     if not state.get("messages"):
         raise InputError(f"thread {thread_id_of(config)!r} has no messages to ask about")
 
+    asked = agent.model_hooks.without_pii([HumanMessage(encodable(question), id="aside")], Runtime())
+    state["messages"] = [*_without_open_round(state["messages"]), *asked]
+
     def work(run: Run, thread: ThreadState, sender: Sender) -> Steps[AIMessage]:
         config = run.config()
         run = replace(run, emit=lambda _: None, config=lambda: side_config(config, "aside"))
-        return _answer(run, _with_question(thread, question), sender)
+        return _answer(run, thread, sender)
 
-    _, reply = yield from agent._replace(is_embedded=False).between_runs(graph, state, config, context, work)
+    reply = yield from agent._replace(is_embedded=False).between_runs(graph, state, config, context).inside_hooks(work)
     if reply is None:
         raise InputError("a wrap_model_call hook answered in the model's place, so the aside was not asked")
     return reply
 
 
-def _with_question(thread: ThreadState, question: str) -> ThreadState:
+def _without_open_round(transcript: list[AnyMessage]) -> list[AnyMessage]:
     """A round that is under way is left out, since its calls have no results yet."""
-    transcript = list(thread.transcript)
     reply, waiting = open_round(transcript)
-    if waiting:
-        transcript = transcript[: next(at for at, message in enumerate(transcript) if message is reply)]
-    return thread.with_transcript([*transcript, HumanMessage(encodable(question), id="aside")])
+    if not waiting:
+        return transcript
+    return transcript[: next(at for at, message in enumerate(transcript) if message is reply)]
 
 
 def _answer(run: Run, thread: ThreadState, sender: Sender) -> Steps[AIMessage]:

@@ -15,6 +15,7 @@ from turngraph.core.thread import Run, ThreadState
 from turngraph.errors import InputError, SettingsError
 from turngraph.graph.agent import ContextAgent
 from turngraph.graph.embedding import private_key
+from turngraph.runtime.model_hooks import masked_focus
 from turngraph.runtime.run import state_update
 from turngraph.state.events import CompactionEvent
 from turngraph.threads.find import Agent, AnyGraph, Graph, agent_named, lock_of, snapshot_of, thread_id_of
@@ -85,11 +86,14 @@ def _between_runs(
         raise InputError(
             f"compress needs a parent whose run has ended, and which has {agent.name} by add_context_agent"
         )
+    visit = agent.between_runs(graph, snapshot.values, config, context)
+    opened = visit.opened
+    focus = yield from masked_focus(visit.hooks, visit.request, opened.run, visit.config, focus)
 
     def work(run: Run, thread: ThreadState, sender: Sender) -> Steps[ThreadState]:
         return compact(run, open_turn(run, thread, hooks_come_later=True).thread, sender, "manual", focus)
 
-    opened, compacted = yield from agent.between_runs(graph, snapshot.values, config, context, work)
+    compacted = yield from visit.inside_hooks(work)
     if compacted and snapshot.values:
         yield from agent.write(graph, config, opened.journal.added_to(state_update(opened.state, compacted)))
     return opened.journal.events

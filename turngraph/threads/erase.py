@@ -13,9 +13,9 @@ from langchain_core.messages import AnyMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.base import CheckpointTuple
-from langgraph.checkpoint.sqlite import SqliteSaver
 
 from turngraph.core.effects import run_async, steps_of
+from turngraph.core.spending import SPENT
 from turngraph.errors import InputError, StorageError
 from turngraph.graph.salvage import OPEN_TURNS
 from turngraph.prompt.memory import User, personal_memory
@@ -36,7 +36,7 @@ from turngraph.storage.shelf import Shelf
 from turngraph.threads.find import Graph, agents_in, lock_of, saver_of, thread_id_of
 from turngraph.threads.manage import clear_outside_checkpointer
 
-_KEPT_ITEMS = (INBOX, OPEN_TURNS, USERS, ASIDES)
+_KEPT_ITEMS = (INBOX, OPEN_TURNS, USERS, ASIDES, SPENT)
 _WRITTEN_FROM_THE_TRANSCRIPT = ("compaction", "context_requests", "compaction_pass")
 _ABOUT_THE_VIEW = (
     "started_summary",
@@ -105,10 +105,7 @@ class _Eraser:
             self._move_copy_back()
         if text:
             self._erase_from_memory(Scrubber({text: ERASED}))
-        if isinstance(self.saver, SqliteSaver):  # Its file keeps deleted text in free pages and in its log.
-            with self.saver.cursor(transaction=False) as cursor:
-                cursor.execute("VACUUM")
-                cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        savers.overwrite_deleted(self.saver)
 
     def _shelf_of(self, thread_id: str) -> Shelf:
         return shelf_for(self.setups[0], self.saver, self.graph.store, thread_id)

@@ -23,7 +23,7 @@ from turngraph.graph.embedding import private_key
 from turngraph.middleware.context import ContextMiddleware
 from turngraph.runtime.channels import LOGS
 from turngraph.runtime.invocation import Invocation, RunScope
-from turngraph.runtime.model_hooks import ModelHooks, inside_hooks
+from turngraph.runtime.model_hooks import ModelHooks, Request, inside_hooks
 from turngraph.runtime.options import setup_from
 from turngraph.runtime.owners import with_known_owner
 from turngraph.runtime.private import config_inside, node_owners, runtime_for
@@ -64,26 +64,17 @@ class Agent(NamedTuple):
         """For working out what the agent would send. It has no checkpointer, so it stores nothing."""
         return open_run(Invocation(self.setup, config, Runtime(), RunScope()), {}).run
 
-    def between_runs(
-        self,
-        graph: Graph,
-        values: Mapping[str, Any],
-        config: RunnableConfig,
-        context: Any,
-        work: Callable[[Run, ThreadState, Sender], Steps[T]],
-    ) -> Steps[tuple[Opened, T | None]]:
-        """Do work on a thread as a node would: for its user, and inside the hooks. None if a hook answers itself."""
+    def between_runs(self, graph: Graph, values: Mapping[str, Any], config: RunnableConfig, context: Any) -> "Visit":
+        """Open a thread as a node would, for its user."""
         options = {"context": context}
         scope = RunScope(context=take_our_context(graph.context_schema, options))
         runtime = runtime_for(graph, config, options["context"])
         call = Invocation(self.setup, config_inside(graph, config, runtime), runtime, scope)
         state = self.state_in(values)
-        opened = open_run(
-            call, {**state, "context_meter": with_known_owner(call, state.get("context_meter") or Meter())}
-        )
+        meter = with_known_owner(call, state.get("context_meter") or Meter())
+        opened = open_run(call, {**state, "context_meter": meter})
         request = self.model_hooks.request(opened.run, {**values, **opened.state}, runtime)
-        thread = thread_of(opened.state)
-        return opened, (yield from inside_hooks(self.model_hooks, request, opened.run, thread, call.config, work))
+        return Visit(opened, self.model_hooks, request, call.config)
 
     def write(self, graph: Graph, config: RunnableConfig, update: Mapping[str, Any]) -> Steps[None]:
         """Change the agent's state between two runs. The second update clears the nodes that the first sets off."""
@@ -92,6 +83,17 @@ class Agent(NamedTuple):
             write = StateUpdate({private_key(self.name): dict(update)}, self.name)
         steps = [[write], [StateUpdate(None, END)]]
         yield Effect(lambda: graph.bulk_update_state(config, steps), lambda: graph.abulk_update_state(config, steps))
+
+
+class Visit(NamedTuple):
+    opened: Opened
+    hooks: ModelHooks
+    request: Request
+    config: RunnableConfig
+
+    def inside_hooks(self, work: Callable[[Run, ThreadState, Sender], Steps[T]]) -> Steps[T | None]:
+        """None if a hook answers in the model's place."""
+        return inside_hooks(self.hooks, self.request, self.opened.run, thread_of(self.opened.state), self.config, work)
 
 
 def agents_in(graph: Graph) -> list[Agent]:
