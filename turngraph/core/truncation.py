@@ -45,8 +45,12 @@ def window_shown_by(request: NextRequest, usage: Usage) -> int | None:
         return None
     if usage.prompt > request.counted * _COUNTING_ERROR:  # A test double may report one large number for any request.
         return None
+    # Working out the allowance reads the whole view, and it can only clear a request, so most steps skip it.
+    return _window_given(request, usage, 0) and _window_given(request, usage, _uncertain_tokens(request))
+
+
+def _window_given(request: NextRequest, usage: Usage, uncertain: int) -> int | None:
     scale = request.scale
-    uncertain = _uncertain_tokens(request)
     last_report = request.thread.meter.get("prompt_tokens")
     has_stalled = usage.prompt == last_report and request.counted > scale.counted
     if has_stalled and usage.prompt < (request.tokens - uncertain) * _NEARLY_ALL:

@@ -56,6 +56,8 @@ def with_media_after_results(messages: Sequence[Any], stays: Callable[[Any], boo
 
 
 def _message(message: BaseMessage) -> Json:
+    if type(message) is HumanMessage and isinstance(message.content, str):  # spares three slow checks of its class
+        return {"role": "user", "content": message.content}
     if isinstance(message, AIMessage):
         return _assistant(message)
     content = message.content if isinstance(message.content, str) else [_block(block) for block in message.content]
