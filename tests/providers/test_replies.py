@@ -8,7 +8,7 @@ from langchain_core.exceptions import ModelAPIError
 from tests.support.hosts import both_hosts
 from tests.support.talk import THREAD, events, prose, say, transcript
 from tests.support.wire.base import Reply, script, tokens
-from turngraph import ContextMiddleware, ContextWindowError, OpenAIChat, Settings
+from turngraph import ContextMiddleware, ContextWindowError, OpenAIChat, Settings, ask_aside, compress
 
 FETCH = [("fetch", {"page": 1})]
 
@@ -41,6 +41,13 @@ def test_a_reply_that_keeps_failing_is_an_error_or_goes_to_the_fallback(build, c
     assert [message.text for message in transcript(build())] == ["Go."]
     _, spare = connect("anthropic")
     assert build(model=failing.with_fallbacks([spare])).invoke(None, THREAD)["messages"][-1].text == "Done."
+
+
+def test_a_failed_reply_is_no_answer_to_an_aside_either(build, connect):
+    _, client = connect("chat", script(Reply("Hello."), Reply("Half a", stop="error"), Reply("A title.")))
+    agent = build(model=client)
+    agent.invoke(say("Hi."), THREAD)
+    assert ask_aside(agent, THREAD, "Give this thread a title.").text == "A title."
 
 
 @pytest.mark.parametrize("stop", ["eos", "eos_token", "end_turn", "STOP", "stopstop"])
@@ -95,6 +102,17 @@ def test_a_server_too_small_for_the_system_prompt_stops_the_turn(build, connect)
     with pytest.raises(ContextWindowError, match="window of 2,048"):
         build(model=model, system_prompt=prose(3000)).invoke(say("Go."), THREAD)
     assert len(transcript(build())) == 1
+
+
+def test_a_summary_model_on_such_a_server_is_given_the_history_in_pieces(build, connect):
+    _, summary_model = reporting(connect, lambda _, size: min(size, 4096))
+    agent = build(summary_model=summary_model)
+    talk = [(role, prose(400, turn)) for turn in range(15) for role in ("user", "ai")]
+    agent.invoke({"messages": [*talk, ("user", "Go on.")]}, THREAD)
+    assert compress(agent, THREAD)["summary"]["calls"] > 2
+    handoff = agent.get_state(THREAD).values["compaction"]["handoff"]
+    assert "Done." in str(handoff)
+    assert "CUT" not in str(handoff)
 
 
 def test_a_server_that_drops_old_reasoning_is_not_taken_to_be_cutting(build, connect):
