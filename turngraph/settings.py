@@ -274,7 +274,10 @@ class Settings(BaseSettings):
 
 def _config_path(arguments: Mapping[str, Any]) -> Path | None:
     home = arguments.get("home", os.environ.get(f"{ENV_PREFIX}HOME"))
-    return Path(home).expanduser() / "config.toml" if home else None
+    if not home:
+        return None
+    path = Path(home).expanduser() / "config.toml"
+    return path if os.path.lexists(path) else None
 
 
 class _ConfigFile(TomlConfigSettingsSource):

@@ -158,3 +158,18 @@ def test_the_question_of_an_aside_and_a_focus_are_masked_too(build, provider, ho
     compress(agent, THREAD, focus=f"letters to {EMAIL}")
     assert "letters to [" in provider.summary_requests[-1].text
     assert not [request for request in provider.everything if EMAIL in request.text]
+
+
+@both_hosts
+def test_a_hook_that_routes_by_user_is_told_the_owner_when_a_call_names_nobody(build, provider, regional):
+    @wrap_model_call
+    def by_user(request, handler):
+        is_ann = (request.runtime.context or {}).get("memory_namespace") == "ann"
+        return handler(request.override(model=OpenAIChat(model="eu", base_url=regional.url)) if is_ann else request)
+
+    agent = build(window=12_000, middleware=[by_user])
+    talk(agent, regional, turns=7, context={"memory_namespace": "ann"})
+    ask_aside(agent, THREAD, "Give this a title.")
+    compress(agent, THREAD)
+    assert regional.summary_requests
+    assert not provider.everything

@@ -5,6 +5,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_model_call
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Send
 
 from tests.support.hosts import every_host, three_hosts
 from tests.support.provider import call, calls
@@ -15,6 +16,7 @@ from turngraph import (
     Settings,
     SettingsError,
     SpendLimitError,
+    add_context_agent,
     ask_aside,
     compress,
     context_report,
@@ -109,3 +111,13 @@ def test_a_later_hook_cannot_choose_a_model_that_the_limit_could_not_count(provi
     with pytest.raises(SettingsError, match="'unpriced' has no known price"):
         create_agent(model, middleware=[ContextMiddleware(settings=settings), elsewhere]).invoke(say("Go."))
     assert not provider.requests
+
+
+def test_branches_share_the_threads_limit(provider, model):
+    builder = StateGraph(MessagesState)
+    settings = Settings(context_window=16_000, max_thread_dollars=4, prices=A_DOLLAR_A_CALL)
+    add_context_agent(builder, "worker", model, settings=settings, output="answer")
+    builder.add_conditional_edges(START, lambda _: [Send("worker", say(f"Job {job}.")) for job in range(3)])
+    provider.default = call("recall", query="more")
+    builder.compile(InMemorySaver()).invoke(say("Go."), THREAD)
+    assert 4 <= len(provider.requests) <= 6

@@ -17,7 +17,7 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
 from tests.support.hosts import every_host, three_hosts
-from tests.support.provider import call, calls
+from tests.support.provider import Refusal, call, calls
 from tests.support.stored import everything_in
 from tests.support.talk import THREAD, fetch, prose, say, thread, transcript
 from turngraph import (
@@ -301,3 +301,14 @@ def test_a_turn_does_not_bring_back_a_thread_that_was_deleted_under_it(build, pr
     with pytest.raises(ThreadBusyError, match="was deleted"):
         agent.invoke(say(f"My card is {CARD}."), THREAD, context=ANN, durability="sync")
     assert "4111 1111" not in everything_in(agent.checkpointer)
+
+
+@every_host
+def test_deleting_a_guest_leaves_the_owners_message_that_got_no_reply(build, provider):
+    agent = build(shared_threads=True)
+    provider.will(Refusal(401, "No."))
+    with pytest.raises(Exception, match="401"):
+        agent.invoke(say("Mine."), THREAD, context=ANN)
+    agent.invoke(say("His."), THREAD, context=BOB)
+    delete_user(agent, "bob")
+    assert [message.text for message in transcript(agent)] == ["Mine."]

@@ -45,7 +45,7 @@ def limit_reached(run: Run, thread: ThreadState, more: float = 0) -> tuple[str, 
     start = thread.meter.get("turn_events", 0)
     turn = more + dollars_of(settings, _usage_in(events[start:]))
     whole = turn + dollars_of(settings, _usage_in(events[:start]))
-    if run.has_next_turn:
+    if run.is_checkpointed:
         whole = max(whole, more + _booked(run.shelf, run.thread_id, run.setup.name))
     whole += dollars_of(settings, asides.usage_of(run.shelf, run.thread_id, run.setup.name))
     if settings.max_thread_dollars is not None and whole >= settings.max_thread_dollars:

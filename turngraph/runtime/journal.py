@@ -14,6 +14,7 @@ from turngraph.core.effects import Steps, steps_of
 from turngraph.core.request_log.writing import SentRequest, entry_for
 from turngraph.core.spending import book
 from turngraph.runtime.channels import StateUpdate
+from turngraph.runtime.execution import calling_run
 from turngraph.runtime.invocation import Invocation
 from turngraph.runtime.private import write_outside_task
 from turngraph.runtime.stored import without_prompts
@@ -32,6 +33,7 @@ class Journal:
         self.unsaved = StateUpdate()
         """Records that were changed as the state was read. They are saved unless the update has newer ones."""
         self._call = call
+        self._books_spending = bool(call.checkpointer) and calling_run() is None  # Its parent books a sub-agent's.
         self._state = state
         self._checkpointed = checkpointed
         self._requests: list[LoggedRequest] = []
@@ -51,7 +53,7 @@ class Journal:
         self.events.append(cast(Event, stamped))
         call.runtime.stream_writer(dict(stamped))
         tell_callbacks(call.config, self.events[-1])
-        if call.checkpointer and call.scope.is_steerable:  # A sub-agent's calls are booked by its parent.
+        if self._books_spending:
             book(call.setup.settings, call.shelf, call.thread_id, call.setup.name, event)
 
     def all_events(self) -> list[Event]:

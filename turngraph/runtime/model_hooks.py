@@ -64,6 +64,10 @@ class ModelHooks:
         return redacted
 
     def request(self, run: Run, state: Mapping[str, Any], runtime: Runtime[Any]) -> Request:
+        """A run that names nobody acts for the thread's owner, so a hook that routes by user is told who that is."""
+        context = runtime.context or {}
+        if run.user.namespace and isinstance(context, dict) and not context.get("memory_namespace"):
+            runtime = runtime.override(context={**context, "memory_namespace": run.user.namespace})
         return ModelRequest(
             model=run.setup.model,  # type: ignore[arg-type]
             messages=list(state.get("messages") or ()),

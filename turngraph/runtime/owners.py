@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, cast
+from typing import Any, NotRequired, cast
 
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.store.memory import InMemoryStore
@@ -35,6 +35,8 @@ class Users(TypedDict):
     owner: str
     guests: dict[str, list[str]]
     """In a shared thread, the ids of the messages with which each other user has started a turn."""
+    last_input: NotRequired[list[str]]
+    """The ids of the messages that waited for a reply at the last turn. If that turn failed, they still wait."""
 
 
 def user_from(key: str) -> User:
@@ -107,10 +109,13 @@ def claimed(call: Invocation, meter: Meter, message_ids: list[str]) -> Meter:
         return meter
     meter = {"owner": user.key, **meter}
     is_guest = user.key != meter["owner"]
-    if _has_own_thread(call) and (is_guest or not is_noted):
+    if _has_own_thread(call) and (call.setup.settings.shared_threads or not is_noted):
         users = users_in(call.shelf, call.thread_id) or Users(version=_FORMAT, owner=meter["owner"], guests={})
         if is_guest:
-            users["guests"].setdefault(user.key, []).extend(message_ids)
+            users["guests"].setdefault(user.key, []).extend(
+                name for name in message_ids if name not in users.get("last_input", ())
+            )
+        users["last_input"] = message_ids
         call.shelf.put(USERS, call.thread_id, _KEY, json.dumps(users).encode())
     return {**meter, "speaker": user.key} if is_guest else meter
 

@@ -127,6 +127,7 @@ class CheckpointShelf(Shelf):
         versions = {name: 1}
         checkpoint = {**empty_checkpoint(), "v": 4, "id": name, "channel_values": {name: text}}
         checkpoint["channel_versions"] = versions
+        checkpoint.pop("pending_sends", None)  # Version 4 has no such field.
         metadata = {"source": "update", "step": -1, "parents": {}, **item}
         savers.call(self.saver, "put", savers.address(owner, SHELF_NAMESPACE + kind), checkpoint, metadata, versions)
 
