@@ -16,6 +16,7 @@ def test_the_parts_add_up_and_each_step_has_its_cost_and_cause(build, provider):
     provider.will(*fetches(20))
     agent.invoke(say("go"), THREAD)
     compress(agent, THREAD)
+    provider.will(*fetches(1))
     agent.invoke(say("more"), THREAD)
     provider.caches = False
     agent.invoke(say("later"), THREAD)
