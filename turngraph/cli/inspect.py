@@ -12,8 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from rich.console import Console
 
 from turngraph.cli.database import open_threads
-from turngraph.cli.manual import manual_access
-from turngraph.cli.setup import builtin_tools, settings_from
+from turngraph.cli.setup import builtin_tools, manual_access, settings_from
 from turngraph.core.model_input import NextRequest
 from turngraph.core.opening import prompt_builder
 from turngraph.errors import InputError, SettingsError

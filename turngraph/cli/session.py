@@ -14,9 +14,8 @@ from langgraph.types import Command
 
 from turngraph.cli.database import open_threads
 from turngraph.cli.display import STREAM_MODES, Display, shown_action
-from turngraph.cli.manual import manual_access
 from turngraph.cli.outcome import ModelError
-from turngraph.cli.setup import builtin_tools, settings_from
+from turngraph.cli.setup import builtin_tools, manual_access, settings_from
 from turngraph.cli.text import TEXT
 from turngraph.compression.text import one_line
 from turngraph.errors import InputError, SettingsError, TurngraphError

@@ -1,14 +1,19 @@
-"""From command-line options to settings, tools and a database."""
+"""From command-line options to settings and tools, with a way for the agent to read turngraph's manual."""
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from langchain_core.tools import BaseTool, StructuredTool, ToolException
+
+from turngraph.cli.text import TEXT
 from turngraph.errors import SettingsError
+from turngraph.prompt.guidance import manual_pages
 from turngraph.prompt.skills import skill_roots
 from turngraph.settings import Settings
+from turngraph.textfiles import read_text
 
 DEFAULT_HOME = "~/.turngraph"
 
@@ -48,3 +53,25 @@ def builtin_tools(chosen: str | None, settings: Settings) -> list[Any]:
     has_skills = settings.skill_dirs or any(folder.is_dir() for folder in skill_roots(settings))
     optional = {"memory": has_memory, "skills": has_skills, "compact": settings.compression_enabled}
     return ["read_file", "write_file", "edit_file", "terminal", *(name for name in optional if optional[name])]
+
+
+class ManualAccess(NamedTuple):
+    tools: list[BaseTool]
+    guidance: dict[str, str]
+
+
+def manual_access(builtin_tools: Collection[str], settings: Settings) -> ManualAccess:
+    """A tool costs tokens at every step, so one is added only if `read_file` is absent or runs on another machine."""
+    if not manual_pages() or ("read_file" in builtin_tools and not settings.backend_command):
+        return ManualAccess([], {})
+    tool = StructuredTool.from_function(read_manual, description=TEXT["read_manual"])
+    return ManualAccess([tool], {tool.name: TEXT["manual_by_tool"]})
+
+
+def read_manual(page: str = "README.md") -> str:
+    """Only the page's name counts, so a link works as it is written and no other file can be reached."""
+    pages = {path.stem.lower(): path for path in manual_pages()}
+    if path := pages.get(Path(page.partition("#")[0]).stem.lower()):
+        return read_text(path)
+    names = ", ".join(path.name for path in pages.values())
+    raise ToolException(TEXT["no_such_page"].format(page=page[:100], pages=names))

@@ -12,9 +12,8 @@ from turngraph.core.model_input import ModelInput, NextRequest, Sender
 from turngraph.core.opening import settle_model, with_new_prompt
 from turngraph.core.recalling import with_recalled
 from turngraph.core.recovery import Attempts, recover
-from turngraph.core.replies import checked, continued
 from turngraph.core.request_log.writing import SentRequest
-from turngraph.core.responses import record_response, require_whole, with_changes_noted
+from turngraph.core.responses import checked, continued, record_response, require_whole, with_changes_noted
 from turngraph.core.spending import require_price
 from turngraph.core.thread import Outcome, Run, ThreadState
 from turngraph.errors import TurngraphError

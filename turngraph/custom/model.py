@@ -24,13 +24,12 @@ from turngraph.errors import SettingsError
 from turngraph.runtime.channels import APPENDED, EVENTS, NEWEST
 from turngraph.runtime.invocation import Invocation, RunScope
 from turngraph.runtime.leftovers import left_by_the_last_turn
-from turngraph.runtime.models import ModelLike
+from turngraph.runtime.models import ModelLike, direct_sender
 from turngraph.runtime.options import DEFAULT_NAME, ContextOptions, refuse_unknown, setup_from
 from turngraph.runtime.outputs import malformed_results
 from turngraph.runtime.private import channel_of
 from turngraph.runtime.races import refuse_if_overtaken
 from turngraph.runtime.run import open_run, state_update, thread_of
-from turngraph.runtime.sending import direct_sender
 from turngraph.state.events import Event
 from turngraph.state.messages import calls_of, opens_turn, with_ids
 from turngraph.state.records import Compaction, LoggedRequest, Meter, Prompt

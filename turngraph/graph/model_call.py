@@ -13,7 +13,7 @@ from turngraph.core import background
 from turngraph.core import meter as meters
 from turngraph.core.effects import Steps
 from turngraph.core.model_input import NextRequest
-from turngraph.core.replies import checked
+from turngraph.core.responses import checked
 from turngraph.core.step import ask, compaction_due
 from turngraph.core.thread import Outcome, Run, ThreadState
 from turngraph.errors import SettingsError
@@ -22,8 +22,8 @@ from turngraph.graph.setup import GraphSetup
 from turngraph.runtime.channels import StateUpdate, TurnState
 from turngraph.runtime.hook_kinds import retries_the_model
 from turngraph.runtime.model_hooks import LeaveHooks, as_requested, frame_update, through_hooks
+from turngraph.runtime.models import direct_sender
 from turngraph.runtime.run import thread_of
-from turngraph.runtime.sending import direct_sender
 from turngraph.state.records import Trigger
 from turngraph.tools.schemas import name_of_tool
 

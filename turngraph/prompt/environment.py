@@ -11,7 +11,6 @@ from cachetools import LRUCache
 
 from turngraph.backends import Backend, CommandBackend, LocalBackend
 from turngraph.prompt.blocks import TEXT
-from turngraph.state.records import Prompt
 
 PROBE_SECONDS = 4
 _TOOLCHAIN = ("python3", "python", "pip", "uv")
@@ -35,10 +34,6 @@ def working_folder(backend: Backend | None, cwd: Path | None) -> str | None:
     if backend:
         return backend.name
     return str(cwd.absolute()) if cwd else None
-
-
-def folder_in(prompt: Prompt) -> str | None:
-    return prompt.get("folder")
 
 
 def environment_facts(backend: Backend | None, cwd: Path | None, profile: str) -> str:

@@ -24,10 +24,9 @@ from turngraph.core.opening import settle_model
 from turngraph.core.thread import Run, ThreadState
 from turngraph.runtime.channels import StateUpdate
 from turngraph.runtime.hook_kinds import AnyMiddleware, chained, may_mask
-from turngraph.runtime.models import provider_of
+from turngraph.runtime.models import direct_sender, provider_of
 from turngraph.runtime.private import supports_provider_strategy
 from turngraph.runtime.run import frame_of, side_config, thread_of
-from turngraph.runtime.sending import direct_sender
 from turngraph.state.messages import ORIGINAL_REF, PREVIEW, SPILL, fingerprint, ref_of, with_ids
 from turngraph.state.records import Frame
 from turngraph.tools.schemas import AnyTool, schema_of

@@ -1,8 +1,8 @@
-"""Taking a model in any form that `create_agent` takes: by name, bound, with fallbacks, or configurable."""
+"""From a model or its name to its provider, and calling it with its tools bound once and not at every step."""
 
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,8 @@ from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, 
 from langchain_core.runnables.config import merge_configs
 from langchain_core.runnables.configurable import DynamicRunnable
 
+from turngraph.core.effects import Effect, ask
+from turngraph.core.model_input import ModelInput, Sender
 from turngraph.errors import SettingsError
 from turngraph.models.cache_keys import key_of
 from turngraph.models.openai_chat import OpenAIChat
@@ -26,6 +28,7 @@ _WRAPPERS = (RunnableBinding, RunnableWithFallbacks, DynamicRunnable, Configurab
 _REMEMBERED_MODELS = 64
 _LANGGRAPH_KEYS = ("__", "checkpoint_", "thread_id")
 _DEEPSEEK_URL = "https://api.deepseek.com/v1"
+_REMEMBERED_BINDINGS = 32
 
 
 def chat_model(model: ModelLike, settings: Settings) -> Runnable[Any, Any]:
@@ -96,3 +99,25 @@ def _configured(model: Any, choices: dict[str, Any]) -> tuple[Any, object]:
     config = RunnableConfig(configurable=choices)
     client = model.prepare(config)[0] if isinstance(model, DynamicRunnable) else configured_model(model, config)
     return client, (model, choices)
+
+
+def direct_sender(config: RunnableConfig) -> Sender:
+    def sender(request: ModelInput) -> Effect:
+        return ask(lambda: _bound(request)[0], request.all_messages, request.config(config), **request.call_options)
+
+    return sender
+
+
+def _binding_key(request: ModelInput) -> Hashable:
+    return id(request.model), request.offer.checksum, tuple(map(id, request.offer.tools)), key_of(request.options)
+
+
+@cached(LRUCache(_REMEMBERED_BINDINGS), key=_binding_key, lock=threading.Lock())
+def _bound(request: ModelInput) -> tuple[Runnable[Any, Any], object]:
+    """The binding, and the objects whose ids are in the key, so that no others can take those ids."""
+    bound: Runnable[Any, Any] = request.model
+    if request.offer.tools:
+        bound = request.model.bind_tools(request.offer.tools, **request.options)
+    elif request.options:
+        bound = request.model.bind(**request.options)
+    return bound, (request.model, request.offer, request.options)
