@@ -311,5 +311,7 @@ def _explain(error: ValidationError, arguments: Mapping[str, Any]) -> str:
         return message
     name = str(problem["loc"][0])
     variable = ENV_PREFIX + name.upper()
-    source = "Settings" if name in arguments else variable if os.environ.get(variable) else _config_path(arguments)
+    source: object = "Settings"
+    if name not in arguments:
+        source = variable if os.environ.get(variable) else _config_path(arguments)
     return f"{source}: bad value {problem['input']!r:.80} for {name}: {message}"

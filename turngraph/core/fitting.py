@@ -25,13 +25,15 @@ def cannot_shrink(problem: str) -> ContextWindowError:
 
 def with_space_for_history(run: Run, thread: ThreadState) -> ThreadState:
     """No compaction helps when the fixed part fills the window: build the prompt smaller if possible, else raise."""
-    request, prompt = NextRequest(run, thread), thread.prompt
+    request = NextRequest(run, thread)
+    prompt = thread.prompt
     if prompt and prompt["window"] > request.limits.window and request.history_capacity < request.fixed_tokens:
         thread = with_new_prompt(run, thread)  # Its files were cut for a larger window.
         request = NextRequest(run, thread)
     if request.history_capacity > MIN_HISTORY_TOKENS:
         return thread
-    sizes, limits = _fixed_parts(request), request.limits
+    sizes = _fixed_parts(request)
+    limits = request.limits
     largest = max(sizes, key=lambda name: sizes[name])
     raise ContextWindowError(
         f"the system prompt and tool schemas take {request.fixed_tokens:,} tokens, which leaves no room in a window of "
@@ -41,7 +43,8 @@ def with_space_for_history(run: Run, thread: ThreadState) -> ThreadState:
 
 
 def _fixed_parts(request: NextRequest) -> dict[str, int]:
-    run, prompt = request.run, request.thread.prompt
+    run = request.run
+    prompt = request.thread.prompt
     blocks = {block["name"]: block["tokens"] for block in (prompt["blocks"] if prompt else ())}
     if run.host_prompt is not None:
         blocks["system_prompt"] = count_text(text_in(run.host_prompt))

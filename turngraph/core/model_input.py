@@ -73,16 +73,19 @@ class NextRequest:
 
     @cached_property
     def limits(self) -> Limits:
-        settings, meter = self.run.settings, self.thread.meter
+        settings = self.run.settings
+        meter = self.thread.meter
         window = settings.context_window or meter.get("window") or self.run.provider.default_window
-        provider, cap = self.run.provider, settings.max_output_tokens or self.run.provider.output_cap
+        provider = self.run.provider
+        cap = settings.max_output_tokens or self.run.provider.output_cap
         if cap and provider.has_default_cap and not settings.max_output_tokens:
             cap = min(cap, sensible_cap(window) + provider.thinking_budget)
         return limits_for(window, cap, settings, meter.get("learned", {}), provider.thinking_budget)
 
     @cached_property
     def offer(self) -> Offer:
-        run, prompt = self.run, self.thread.prompt
+        run = self.run
+        prompt = self.thread.prompt
         if not run.provider.takes_tools and not (run.setup.is_middleware and run.tools):
             return NO_TOOLS
         window = prompt["window"] if prompt else self.limits.window  # The listing changes only with the prompt.
@@ -92,7 +95,8 @@ class NextRequest:
     @cached_property
     def system(self) -> Content:
         """The system prompt without the ephemeral one. It is text, unless the caller's part comes as blocks."""
-        prompt, given = self.thread.prompt, self.run.host_prompt
+        prompt = self.thread.prompt
+        given = self.run.host_prompt
         opening = [encodable(text_of(message)) for message in opening_system(self.thread.transcript)]
         if given is None:
             return _joined([prompt["text"] if prompt else "", *opening])
@@ -151,9 +155,13 @@ class NextRequest:
         return replace(pressure, idle_seconds=self.idle_seconds, is_cold=self.is_cold)
 
     def job(self, trigger: Trigger) -> CompactionJob:
-        run, thread, limits, local = self.run, self.thread, self.limits, self.scale.to_local_tokens
+        run = self.run
+        thread = self.thread
+        limits = self.limits
+        local = self.scale.to_local_tokens
         limits = replace(limits, threshold=local(limits.threshold), usable=local(limits.usable))
-        digests, redactor = run.setup.digests, run.setup.redactor
+        digests = run.setup.digests
+        redactor = run.setup.redactor
         return CompactionJob(
             thread.transcript,
             thread.record,
@@ -175,7 +183,9 @@ class NextRequest:
         return Past(set(meter.get("plain", ())), meter.get("changed_through"), not meter.get("other_models"))
 
     def model_input(self, history: Sequence[AnyMessage], output_cap: int | None, is_aside: bool = False) -> ModelInput:
-        run, settings, provider = self.run, self.run.settings, self.run.provider
+        run = self.run
+        settings = self.run.settings
+        provider = self.run.provider
         adapted = adapted_history([*history, *run.appended], provider, self.past, self.view.memo)
         messages = [SystemMessage(self.system), *adapted]
         model, options = provider.configured(output_cap, self.limits.window, is_aside)

@@ -43,7 +43,9 @@ def summarize_ahead(run: Run, thread: ThreadState, sender: Sender, is_answer: bo
 
 
 def summarize(run: Run, thread: ThreadState, pending: Pass, sender: Sender) -> Steps[Outcome[Pass]]:
-    trigger, draft, stages = pending.get("trigger", "manual"), pending.get("draft"), pending.get("stages", [])
+    trigger = pending.get("trigger", "manual")
+    draft = pending.get("draft")
+    stages = pending.get("stages", [])
     if not draft:
         return conclude(run, thread, trigger, None, stages, "there was no draft to summarise")
     job = SummaryJob(NextRequest(run, thread), draft, trigger, pending.get("focus"))
@@ -75,7 +77,10 @@ def summarize(run: Run, thread: ThreadState, pending: Pass, sender: Sender) -> S
 
 
 def _applied(job: SummaryJob, thread: ThreadState, written: Written, stages: list[str], how: str) -> Outcome[Pass]:
-    run, trigger, draft, usage = job.request.run, job.trigger, job.draft, written["usage"]
+    run = job.request.run
+    trigger = job.trigger
+    draft = job.draft
+    usage = written["usage"]
     if written["error"]:
         thread = thread.with_meter(meters.with_cooldown(thread.meter, run.settings.summary_cooldown_seconds))
         # With a bad key or no network the next step fails too, so cutting the history would gain nothing.

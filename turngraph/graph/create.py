@@ -67,7 +67,8 @@ def create_context_agent(
 
 
 def middleware_of(options: AgentOptions) -> list[AnyMiddleware]:
-    middleware, interrupt_on = list(options.get("middleware") or ()), options.get("interrupt_on")
+    middleware = list(options.get("middleware") or ())
+    interrupt_on = options.get("interrupt_on")
     if any("ContextMiddleware" in class_names(each) for each in middleware):
         raise SettingsError("this graph does all that ContextMiddleware does; leave it out of middleware=")
     return [*middleware, HumanInTheLoopMiddleware(dict(interrupt_on))] if interrupt_on else middleware

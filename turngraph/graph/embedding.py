@@ -105,9 +105,12 @@ class _Visit:
         self, agent: ContextAgent, embedded: _Embedded, state: Any, config: RunnableConfig, runtime: Runtime[Any]
     ) -> None:
         self.channels, self.hook_keys, self.only_answer = embedded
-        self.agent, self.config, self.runtime = agent, config, runtime
+        self.agent = agent
+        self.config = config
+        self.runtime = runtime
         self.values = dict(state if isinstance(state, Mapping) else vars(state))
-        self.key, self.is_branch = private_key(self.agent.setup.name), was_sent(config)
+        self.key = private_key(self.agent.setup.name)
+        self.is_branch = was_sent(config)
         self.result: dict[str, Any] = {}
 
     def steps(self) -> Steps[Any]:

@@ -31,7 +31,8 @@ class Junctions(NamedTuple):
         def first(stage: Stage, otherwise: str) -> str:
             return next((hook.node for hook in hooks.at(stage)), otherwise)
 
-        step_start, every = first("before_model", "preflight_check"), [h for s in get_args(Stage) for h in hooks.at(s)]
+        step_start = first("before_model", "preflight_check")
+        every = [h for s in get_args(Stage) for h in hooks.at(s)]
         return cls(every, first("before_agent", step_start), step_start, first("after_agent", END))
 
 

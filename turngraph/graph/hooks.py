@@ -37,7 +37,8 @@ class Hook(NamedTuple):
 
 class Hooks:
     def __init__(self, middleware: Sequence[AnyMiddleware]) -> None:
-        self.middleware, names = list(middleware), [each.name for each in middleware]
+        self.middleware = list(middleware)
+        names = [each.name for each in middleware]
         if repeated := next((name for name in names if names.count(name) > 1), None):
             raise SettingsError(f"there are duplicate middleware instances named {repeated!r}; remove or rename one")
 

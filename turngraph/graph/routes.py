@@ -62,7 +62,9 @@ def to_after_model(state: Routed) -> Literal["overflow", "reply", "steered", "an
     if _goes_to(state, "prune"):
         return "overflow"
     route = state.get("context_route")
-    return "reply" if route and route.get("has_reply") else "answer" if not route or _goes_to(state, END) else "steered"
+    if route and route.get("has_reply"):
+        return "reply"
+    return "answer" if not route or _goes_to(state, END) else "steered"
 
 
 def after_round(state: Routed) -> Literal["next step", "answer"]:

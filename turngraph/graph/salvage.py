@@ -61,7 +61,8 @@ class Salvage:
             self.is_active = False
             return history
         earlier = [turn for turn in earlier if turn["namespace"] != self.namespace]
-        restored, still_open = list(history), []
+        restored = list(history)
+        still_open = []
         for turn in earlier:
             # It counts only if the conversation went on from there. A fork that edits or drops that message does not.
             found = (i for i, m in enumerate(restored) if (m.id, fingerprint(m)) == (turn["after"], turn["of"]))
@@ -74,7 +75,8 @@ class Salvage:
         if self.recovered:
             self.displaced = restored[restored.index(self.recovered[0]) :]
         if not self._can_reorder:
-            restored, self.displaced = history + self.recovered, []
+            restored = history + self.recovered
+            self.displaced = []
         still_open.append({"namespace": self.namespace, "after": history[-1].id, "of": fingerprint(history[-1])})
         with suppress(StorageError):
             self.shelf.put(*self.address, json.dumps(still_open).encode())
@@ -89,8 +91,10 @@ class Salvage:
         """What to write to the parent, which has `history` but for the recovered steps, so that it has `final`."""
         if isinstance(self.channel, LastValue):
             return [("messages", final)]
-        recovered, before = {message.id for message in self.recovered}, {message.id: message for message in history}
-        moved, kept = {message.id for message in self.displaced} | recovered, {message.id for message in final}
+        recovered = {message.id for message in self.recovered}
+        before = {message.id: message for message in history}
+        moved = {message.id for message in self.displaced} | recovered
+        kept = {message.id for message in final}
         gone = [name for name in before if name not in recovered and (name in moved or name not in kept)]
         added = [message for message in final if message.id in moved or before.get(message.id) is not message]
         if not self._can_reorder:  # A reducer that only appends can take neither an edit nor a removal.

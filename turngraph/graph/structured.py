@@ -55,7 +55,8 @@ class ResponseFormat:
                 strategy = self._as_tools if strategy is self.strategy else ToolStrategy(strategy.schema)
         if isinstance(strategy, ProviderStrategy):
             is_strict = "BaseChatOpenAI" in class_names(provider.client) and not provider.setting("use_responses_api")
-            return Asking(strategy, (), (*strategy.to_model_kwargs().items(), *[("strict", True)] * is_strict))
+            options = strategy.to_model_kwargs() | ({"strict": True} if is_strict else {})
+            return Asking(strategy, (), tuple(options.items()))
         if strategy is None:
             return Asking()
         names = [spec.name for spec in strategy.schema_specs]

@@ -147,8 +147,10 @@ class _Watcher(BaseCallbackHandler):
         return sent._replace(**self._changes, model=self.model, options={**sent.options, **self._options})
 
     def on_chat_model_start(self, serialized: Any, messages: list[list[Any]], **details: Any) -> None:
-        sent, parameters = self._sent, details.get("invocation_params") or {}
-        added, tools = count_messages(messages[0]) - count_messages(sent.all_messages), parameters.get("tools") or ()
+        sent = self._sent
+        parameters = details.get("invocation_params") or {}
+        added = count_messages(messages[0]) - count_messages(sent.all_messages)
+        tools = parameters.get("tools") or ()
         self._changes = {"messages": messages[0]}
         if len(tools) != len(sent.offer.tools):  # The same tools in the provider's own format are not an addition.
             self._changes |= {"tools": tools, "tools_checksum": checksum(as_json(tools))}

@@ -46,7 +46,8 @@ class PriceList:
 
         if not (listing := self._listing(model)):
             return None
-        calls, prompt = max(tokens.calls, 1), max(tokens.prompt, tokens.cached + tokens.written)
+        calls = max(tokens.calls, 1)
+        prompt = max(tokens.prompt, tokens.cached + tokens.written)
         counts = {
             "input_tokens": prompt,
             "cache_read_tokens": tokens.cached,

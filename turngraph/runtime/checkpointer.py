@@ -76,7 +76,8 @@ class _PackingSerializer(JsonPlusSerializer):
         kind, payload = data
         try:
             if kind.endswith(_PACKED):
-                kind, payload = kind.removesuffix(_PACKED), zlib.decompress(payload)
+                kind = kind.removesuffix(_PACKED)
+                payload = zlib.decompress(payload)
             return super().loads_typed((kind, payload))
         except (zlib.error, ValueError) as error:
             raise StorageError(f"a checkpoint in the database is corrupt; restore a backup ({error})") from error
@@ -191,7 +192,8 @@ class SqliteCheckpointer(SqliteSaver):
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        address, target = _address(config), config["configurable"].get("checkpoint_id")
+        address = _address(config)
+        target = config["configurable"].get("checkpoint_id")
         if not target:
             return super().get_delta_channel_history(config=config, channels=channels)
         with self.database.reading():

@@ -77,7 +77,8 @@ def setup_from(
     system_prompt: str | None = None,
 ) -> Setup:
     """With no model, it is the setup of a middleware."""
-    settings, builtin = options.get("settings") or Settings(), options.get("builtin_tools") or ()
+    settings = options.get("settings") or Settings()
+    builtin = options.get("builtin_tools") or ()
     summary_model = options.get("summary_model")
     embeddings = options.get("embeddings")
     redactor = options.get("redactor") or redact_secrets

@@ -120,7 +120,8 @@ def was_sent(config: RunnableConfig) -> bool:
 
 def waiting_nodes(saved: CheckpointTuple) -> set[str]:
     """The nodes that would run next, whichever graph wrote the checkpoint."""
-    values, (branch, sends) = saved.checkpoint["channel_values"], NEXT_NODE_CHANNELS
+    values = saved.checkpoint["channel_values"]
+    branch, sends = NEXT_NODE_CHANNELS
     branches = {key.removeprefix(branch) for key in values if key.startswith(branch)}
     return branches | {send.node for send in values.get(sends, ())}
 

@@ -17,7 +17,8 @@ def tell_callbacks(config: RunnableConfig, event: Event) -> None:
     """Tracers ignore custom events, so an event is also a span of its own. A step has the model's span already."""
     if not config.get("callbacks"):
         return
-    manager, name = get_callback_manager_for_config(config), f"turngraph.{event['type']}"
+    manager = get_callback_manager_for_config(config)
+    name = f"turngraph.{event['type']}"
     manager.on_custom_event(name, dict(event), run_id=manager.parent_run_id)
     if event["type"] != "step" and manager.handlers:
         manager.on_chain_start(None, {}, name=name).on_chain_end(dict(event))

@@ -130,7 +130,13 @@ def payload_of(message: AnyMessage) -> str:
     if isinstance(message.content, str) or isinstance(message, AIMessage):
         return text_of(message)
     blocks: list[Any] = [block for block in message.content if not is_media(block)]
-    return "\n".join(b if isinstance(b, str) else b["text"] if is_text(b) else as_json(b) for b in blocks)
+    return "\n".join(map(_block_as_text, blocks))
+
+
+def _block_as_text(block: Any) -> str:
+    if isinstance(block, str):
+        return block
+    return str(block["text"]) if is_text(block) else as_json(block)
 
 
 def role_of(message: AnyMessage) -> str:
