@@ -4,15 +4,15 @@ import operator
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from functools import wraps
-from itertools import compress, count
+from itertools import compress, count, repeat
 from typing import Any, TypeVar
 
 from langchain_core.messages import AnyMessage
 
 K = TypeVar("K")
 T = TypeVar("T")
+_FIELDS = operator.attrgetter("__dict__")
 _CONTENT = operator.itemgetter("content")
-_CALLS = operator.methodcaller("get", "tool_calls")
 
 
 def per_message(compute: Callable[[AnyMessage], T]) -> Callable[[AnyMessage], T]:
@@ -54,8 +54,8 @@ class Snapshot:
     """Which objects some messages are, and which their content and calls. Any edit makes one of those another."""
 
     def __init__(self, messages: Sequence[AnyMessage]) -> None:
-        fields = list(map(vars, messages))
-        self._parts = (fields, list(map(_CONTENT, fields)), list(map(_CALLS, fields)))
+        fields = list(map(_FIELDS, messages))
+        self._parts = (fields, list(map(_CONTENT, fields)), list(map(dict.get, fields, repeat("tool_calls"))))
 
     def __len__(self) -> int:
         return len(self._parts[0])
