@@ -1,6 +1,6 @@
 """A round of tool calls: what each call may know, its result held to budget, and the steering that follows it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -36,7 +36,8 @@ _TOPIC_MESSAGES = 6
 def _budgets(run: Run, thread: ThreadState) -> tuple[Budget, Budget]:
     """The budget of one result, and that of a whole round."""
     request = NextRequest(run, thread)
-    window, capacity = request.limits.window, request.history_capacity
+    window = request.limits.window
+    capacity = request.history_capacity
     return result_budget(window, capacity), round_budget(window, capacity)
 
 
@@ -70,7 +71,7 @@ def _excerpts(run: Run, thread: ThreadState, result: ToolMessage, start: int, st
     return excerpts_of(payload_of(result), start, stop, terms, budget)
 
 
-def call_scope(run: Run, thread: ThreadState, round_size: int, ask_user: Callable[[Any], Any]) -> CallScope:
+def call_scope(run: Run, thread: ThreadState, round_size: int) -> CallScope:
     one_result, whole_round = _budgets(run, thread)
     return CallScope(
         settings=run.settings,
@@ -87,7 +88,6 @@ def call_scope(run: Run, thread: ThreadState, round_size: int, ask_user: Callabl
         user=run.user.key,
         read_thread=run.read_thread,
         emit=run.emit,
-        ask_user=ask_user,
         reviewed_tools=run.setup.reviewed_tools or (),
         tool_names=run.setup.toolbox.names,
         roles=run.setup.roles,

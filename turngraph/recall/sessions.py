@@ -57,9 +57,7 @@ def had_several_users(shelf: Shelf, thread_id: str) -> bool:
     return shelf.get(_USER, thread_id, "user") == b"several"
 
 
-def other_threads(
-    shelf: Shelf, user: str, own_id: str, read: ThreadReader, index: Index, searches: Collection[str | None]
-) -> list[Entry]:
+def other_threads(read: ThreadReader, index: Index, searches: Collection[str | None]) -> list[Entry]:
     """A thread is read again only if it has changed."""
     known: dict[str, tuple[str, list[Entry]]] = {}
     for saved in islice(read(), MAX_THREADS):

@@ -16,7 +16,6 @@ from langchain_core.runnables.config import ContextThreadPoolExecutor
 from langchain_core.tools import BaseTool, StructuredTool, Tool
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.prebuilt.tool_node import ToolCallRequest
-from langgraph.types import interrupt
 
 from turngraph.core.effects import Effect, in_own_thread
 from turngraph.core.results import call_scope
@@ -33,7 +32,7 @@ _CALLING_RUN: ContextVar[Run | None] = ContextVar("turngraph_calling_run", defau
 
 def in_scope(run: Run, thread: ThreadState, tool_call: ToolCall, effect: Effect) -> Effect:
     reply, _ = open_round(thread.transcript)
-    scope = call_scope(run, thread, len(calls_of(reply)) if reply else 1, interrupt)
+    scope = call_scope(run, thread, len(calls_of(reply)) if reply else 1)
     spending = round_spending(run, thread) if has_limit(run.settings) else None
 
     @contextmanager

@@ -67,8 +67,9 @@ def recall(query: str = "", role: str = "", tool: str = "", turn: int = 0, offse
 @builtin(pages_itself=True)
 def session_search(query: str, role: str = "") -> str:
     scope = current_call()
-    index, searches = scope.searcher("user", scope.user).index, (scope.tool_names.recall, SESSION_SEARCH)
-    if not (entries := other_threads(scope.shelf, scope.user, scope.thread_id, scope.read_thread, index, searches)):
+    index = scope.searcher("user", scope.user).index
+    searches = (scope.tool_names.recall, SESSION_SEARCH)
+    if not (entries := other_threads(scope.read_thread, index, searches)):
         return TEXT["no_other_threads"]
     return _found(scope, scope.searcher("user", scope.user).search(entries, query, _tokens(scope), None, _filter(role)))
 

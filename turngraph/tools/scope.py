@@ -48,7 +48,6 @@ class CallScope:
     reviewed_tools: Collection[str]
     tool_names: ToolNames
     roles: ToolRoles = GUESSED
-    ask_user: object = None
     cancellation: Cancellation = field(default_factory=Cancellation)
 
     @property

@@ -86,7 +86,8 @@ def _with_additions(content: str | list[Any], replacement: Mapping[str, Any]) ->
 def _assistant_fields(
     message: AIMessage, content: str | list[Any], replacement: Replacement | None, unsign: bool
 ) -> dict[str, Any]:
-    calls, original = calls_of(message), [bridged_call(call, message) for call in message.tool_calls]
+    calls = calls_of(message)
+    original = [bridged_call(call, message) for call in message.tool_calls]
     extras = dict(message.additional_kwargs)
     if replacement and (chars := replacement.get("argument_chars")) is not None:
         calls = [{**call, "args": shortened(call["args"], chars, ref_of(message))} for call in calls]
