@@ -16,7 +16,7 @@ _HEAD_SHARE = 0.7
 _GAP_TOKENS = 10
 _WHOLE_WORDS_WITHIN = 0.7
 _SPACE = re.compile(r"\s")
-_COLOUR_CODE = re.compile(r"(?:\x1b|\\x1b|\\u001b|\\033)\[[\d;]{0,40}m")
+_COLOUR_CODE = re.compile(r"[\x1b\\](?:(?<=\x1b)|x1b|u001b|033)\[[\d;]{0,40}m")
 
 
 def head_and_tail(text: str, chars: int, ref: str | None = None, names: ToolNames = USUAL_NAMES) -> str:

@@ -18,6 +18,14 @@ LOOKBACK = 1000
 
 
 @dataclass
+class Shared:
+    """What is slow to work out, and is the same for every plan of one compaction."""
+
+    files: dict[str, KnownFile] = field(default_factory=dict)
+    symbols: list[tuple[str, int]] = field(default_factory=list)
+
+
+@dataclass
 class Sources:
     """The thread, and what a planned compaction leaves in view of it."""
 
@@ -26,8 +34,7 @@ class Sources:
     """Every call in the transcript, with its result."""
     record: Compaction
     """The planned record, without the notes that are being written."""
-    files: dict[str, KnownFile] = field(default_factory=dict)
-    """The files whose text has been worked out, by path. The plans of one compaction share them."""
+    shared: Shared = field(default_factory=Shared)
     written: dict[str, str] = field(default_factory=dict)
     """The notes that have been written so far, by tag."""
 

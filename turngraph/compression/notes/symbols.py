@@ -6,7 +6,7 @@ spell the name, and knows which file or ref to open for the rest.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from langchain_core.messages import AnyMessage
@@ -32,14 +32,14 @@ _TOKEN = re.compile(r"[~/]{0,2}\w[\w./-]{3,200}\w", re.ASCII)
 _IDENTIFIER = re.compile(r"\w{5,}", re.ASCII)
 _UNGUESSABLE = re.compile(r"[a-z][A-Z]|[A-Za-z][_./]\w|[A-Za-z]\d|\d[A-Za-z]")
 _ESCAPE = re.compile(r"\\(?:[nrt]|u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2})")
-_ENCODED = re.compile(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{60,}+")
+_ENCODED_CHARS = 60
+_ENCODED = re.compile(rf"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{{{_ENCODED_CHARS},}}+")
 _QUANTITY = re.compile(r"[\d.]+(?:[mnµ]?s|[kKMG]i?B|px|bit|x)")
 _TWO_WORDS = re.compile(r"[A-Za-z][a-z-]+/[A-Za-z][a-z-]+")
 _PATH = re.compile(r"/[\w.-]{0,100}\w\.[a-z]{1,5}$")
 _DEFINITION = re.compile(
-    r"\b(?:def|class|func|function|fn|type|interface|struct|enum|const|trait|TABLE) (?:\([^()\n]{1,80}\) )?(\w{5,100})"
-    r"|^[ \t\d→|]{0,20}([A-Z][A-Z0-9_]{4,100}) ?[=:]",
-    re.MULTILINE | re.ASCII,
+    r"(?:def|class|func|function|fn|type|interface|struct|enum|const|trait) (?:\([^()\n]{1,80}\) )?(\w{5,100})",
+    re.ASCII,
 )
 
 
@@ -54,7 +54,9 @@ def identifiers_in(text: str) -> list[str]:
 
 
 def symbols_in(text: str) -> list[str]:
-    tokens = dict.fromkeys(_TOKEN.findall(_ENCODED.sub(" ", _ESCAPE.sub(" ", without_colours(text)))))
+    words = dict.fromkeys(_ESCAPE.sub(" ", without_colours(text)).split())  # Most words repeat, so this saves time.
+    text = " ".join(_ENCODED.sub(" ", word) if len(word) >= _ENCODED_CHARS else word for word in words if len(word) > 4)
+    tokens = dict.fromkeys(_TOKEN.findall(text))
     return [token for token in tokens if _UNGUESSABLE.search(token) and not _QUANTITY.fullmatch(token)]
 
 
@@ -64,7 +66,7 @@ def _names_in(message: AnyMessage, redact: Redactor) -> _Names:
     text = redacted_words(message, redact)
     prose = text_of(message) if message.type != "tool" else ""
     shown = [name for name in symbols_in(text) if not _is_either_or(name, prose)]
-    defined = {first or second for first, second in _DEFINITION.findall(text)}
+    defined = set(_DEFINITION.findall(text))
     return _Names(shown, defined, {name for name in shown if "/" in name and _PATH.search(name)})
 
 
@@ -78,7 +80,7 @@ def topic_of(messages: Iterable[AnyMessage]) -> set[str]:
     return set(filter(_UNGUESSABLE.search, words))
 
 
-def _ranked(sources: Sources) -> Iterator[tuple[str, int]]:
+def _ranked(sources: Sources) -> list[tuple[str, int]]:
     """By how often and how lately each came up. With it comes a message that has it, if possible as a definition."""
     transcript = sources.job.transcript
     on_files = [exchange for exchange in sources.exchanges[-LOOKBACK:] if exchange.action.is_on_file]
@@ -108,13 +110,13 @@ def _ranked(sources: Sources) -> Iterator[tuple[str, int]]:
             defined_in_file |= dict.fromkeys(names.defined, index)
     origins = first_shown | first_in_file | defined_in_file
     ranked = sorted((-scores[name] / (len(name) + 4) ** LENGTH_PENALTY, name) for name in meaningful & scores.keys())
-    return ((name, origins[name]) for _, name in ranked)
+    return [(name, origins[name]) for _, name in ranked]
 
 
 def write(sources: Sources, tokens: int) -> str:
     transcript = sources.job.transcript
     in_view = [*sources.written.values(), *map(full_text, view_of(transcript, sources.record))]
-    visible = set(_TOKEN.findall("\n".join(in_view)))
+    visible = set(_TOKEN.findall(" ".join(set("\n".join(in_view).split()))))
     on_files = defaultdict(list)
     for exchange in sources.exchanges[-LOOKBACK:]:
         if exchange.action.is_on_file:
@@ -130,7 +132,8 @@ def write(sources: Sources, tokens: int) -> str:
         return f"{role_of(message)}, ref {ref_of(message)}"
 
     groups: dict[str, list[str]] = {}
-    for name, index in _ranked(sources):
+    sources.shared.symbols = sources.shared.symbols or _ranked(sources)
+    for name, index in sources.shared.symbols:
         if name in visible:
             continue
         label = label_of(name, index)

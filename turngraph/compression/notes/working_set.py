@@ -67,7 +67,7 @@ def write(sources: Sources, tokens: int) -> str:
     if not touched:
         return ""
     scorer = _Scorer(sources, len(recent))
-    files = sources.files
+    files = sources.shared.files
     passages: list[_Passage] = []
     for path, (touches, known_from) in touched.items():
         heat = math.hypot(*(scorer.freshness(when) for when, _ in touches))

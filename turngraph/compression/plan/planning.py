@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from turngraph.compression.actions import exchanges_in
 from turngraph.compression.job import CompactionJob, CompactionPlan
-from turngraph.compression.notes.file_text import KnownFile
-from turngraph.compression.notes.note import LOOKBACK, Sources
+from turngraph.compression.notes.note import LOOKBACK, Shared, Sources
 from turngraph.compression.notes.table import NOTES, REWRITTEN_ON_PRUNE, write_notes
 from turngraph.compression.plan.boundaries import current_user_messages, head_end, round_start, tail_start
 from turngraph.compression.plan.budgets import Budgets
@@ -30,7 +29,7 @@ class Planner:
         self.start = window_start(job.transcript, job.record)
         self.pruning = Pruning(job)
         self.pruning.drop_additions()
-        self._files: dict[str, KnownFile] = {}
+        self._shared = Shared()
         if tail is None:
             tokens = budgets.tail(job, any(exchange.action.is_on_file for exchange in self.exchanges[-LOOKBACK:]))
             self.tail = tail_start(job, tokens, with_floor=not budgets.is_last_resort)
@@ -44,7 +43,7 @@ class Planner:
         if "handoff" in record:
             record["handoff"] = record["handoff"] | {note.tag: "" for note in REWRITTEN_ON_PRUNE}
         record = self.pruning.applied_to(record)
-        sources = Sources(self.job, self.exchanges, record, self._files)
+        sources = Sources(self.job, self.exchanges, record, self._shared)
         notes = write_notes(REWRITTEN_ON_PRUNE, sources, self.budgets)
         pruned = [
             exchange.result
@@ -82,7 +81,7 @@ class Planner:
         )
         if rules := self.job.record.get("rules"):
             record["rules"] = rules
-        sources = Sources(self.job, self.exchanges, record, self._files)
+        sources = Sources(self.job, self.exchanges, record, self._shared)
         notes = write_notes(NOTES, sources, self.budgets)
         quotes = {note.tag: notes[note.tag] for note in NOTES if note.quotes_the_user}
         record["handoff"] = opening | quotes | self._summary_so_far(sources) | notes

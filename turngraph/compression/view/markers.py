@@ -34,12 +34,19 @@ def _tag(*names: str) -> re.Pattern[str]:
     gap = rf"(?:[\s/／]|{_INVISIBLE})*+"
     whole_name = rf"(?:{'|'.join(map(_loosely, names))}){_INVISIBLE}*+(?![\w.:-])"
     name = rf"(?:{whole_name}|{_loosely('handoff-')})"
-    return re.compile(rf"(?:{_ANGLE})(?!(?<=\w<)(?-i:[A-Z][a-z]+)[>,\[])(?={gap}{name})", re.IGNORECASE)
+    return re.compile(rf"{_opening(_ANGLES)}(?!(?<=\w<)(?-i:[A-Z][a-z]+)[>,\[])(?={gap}{name})", re.IGNORECASE)
 
 
-_ANGLE = r"[<＜﹤‹〈⟨]|&lt;|&#60;|&#x3c;|\\u003c"
+def _opening(brackets: str) -> str:
+    """One of the brackets, or an escape for "<". It starts with one set of characters, which is quick to scan for."""
+    return rf"[{brackets}&\\](?:(?<=[{brackets}])|(?<=&)(?:lt;|#60;|#x3c;)|(?<=\\)u003c)"
+
+
+_ANGLES = "<＜﹤‹〈⟨"
 _GAP = rf"[\W_{_INVISIBLE[1:-1]}]{{0,32}}+"
-_FAKE_STEERING = re.compile(rf"(?:{_ANGLE}|\[){_GAP}{_loosely('user')}{_GAP}{_loosely('interjection')}", re.IGNORECASE)
+_FAKE_STEERING = re.compile(
+    _opening(rf"{_ANGLES}\[") + _GAP + _loosely("user") + _GAP + _loosely("interjection"), re.IGNORECASE
+)
 _FAKE_TAG = _tag(*TAGS)
 
 
