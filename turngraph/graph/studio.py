@@ -13,8 +13,8 @@ from turngraph.runtime.channels import RunContext
 from turngraph.settings import Settings
 
 DEFAULT_MODEL = "gpt-4o-mini"
-SMALL_WINDOW = 8_000
-"""The recording's first turn overflows it, so that one message takes a run through every node."""
+SMALL_WINDOW = 4_500
+"""The recording's first turn needs a summary in it, so that one message takes a run through every node."""
 
 _settings = Settings(home=os.environ.get("TURNGRAPH_HOME") or "~/.turngraph", single_user=True)
 agent = create_context_agent(
