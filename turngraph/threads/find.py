@@ -14,6 +14,7 @@ from langgraph.types import StateSnapshot, StateUpdate
 
 from turngraph.core.effects import Effect, Steps, run_sync
 from turngraph.core.model_input import Sender
+from turngraph.core.request_log.format import unpacked
 from turngraph.core.setup import Setup
 from turngraph.core.thread import Run, ThreadState
 from turngraph.custom.tool_node import ContextToolNode
@@ -28,11 +29,11 @@ from turngraph.runtime.options import setup_from
 from turngraph.runtime.owners import with_known_owner
 from turngraph.runtime.private import config_inside, node_owners, runtime_for
 from turngraph.runtime.run import Opened, open_run, thread_of
-from turngraph.runtime.savers import Saver, thread_lock
+from turngraph.runtime.savers import Saver, address, thread_lock
 from turngraph.runtime.shelves import shelf_for
 from turngraph.runtime.stored import upgraded, with_logged_prompts
 from turngraph.state.messages import with_ids
-from turngraph.state.records import Meter
+from turngraph.state.records import LoggedRequest, Meter
 from turngraph.storage.locks import ThreadLock
 from turngraph.threads.server import values_on_server
 
@@ -141,7 +142,19 @@ def read_agent(graph: AnyGraph, config: RunnableConfig, name: str | None = None)
     if not embedded and values["messages"] and "context_events" not in values:
         raise SettingsError("this thread on the server was not run by a turngraph agent or with ContextMiddleware")
     agent = _named(embedded, name) if embedded else Agent(name or setup.name, setup, False)
-    return agent, upgraded(agent.state_in(values))
+    state = upgraded(agent.state_in(values))
+    if embedded:
+        state["context_requests"] = [_with_prompt(graph, config, entry) for entry in state.get("context_requests", ())]
+    return agent, state
+
+
+def _with_prompt(graph: RemoteGraph, config: RunnableConfig, entry: LoggedRequest) -> LoggedRequest:
+    """A server gives an embedded agent's system prompt only with that agent's own state, in the turn that logged it."""
+    if "ref" not in entry:
+        return entry
+    namespace = max(unpacked(entry["details"])["at"], key=len)
+    own: list[LoggedRequest] = values_at(graph, config, namespace, None).get("context_requests", [])
+    return next((each for each in own if (each["step"], each["system"]) == (entry["step"], entry["system"])), entry)
 
 
 def with_open_turn(graph: Graph, snapshot: StateSnapshot, agent: Agent) -> dict[str, Any]:
@@ -154,10 +167,9 @@ def with_open_turn(graph: Graph, snapshot: StateSnapshot, agent: Agent) -> dict[
     return state
 
 
-def values_at(graph: AnyGraph, config: RunnableConfig, namespace: str, checkpoint_id: str) -> dict[str, Any]:
+def values_at(graph: AnyGraph, config: RunnableConfig, namespace: str, checkpoint_id: str | None) -> dict[str, Any]:
     """The state at one of a thread's checkpoints. Empty if that was never written, or cannot be reached."""
-    address = {"thread_id": thread_id_of(config), "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}
-    at: RunnableConfig = {"configurable": address}
+    at = address(thread_id_of(config), namespace, checkpoint_id)
     if isinstance(graph, RemoteGraph):
         return values_on_server(graph, at)
     values: dict[str, Any] = run_sync(snapshot_of(graph, at)).values
