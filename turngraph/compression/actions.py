@@ -150,9 +150,11 @@ def exchanges_in(
     for index in range(start, len(transcript) if stop is None else stop):
         message = transcript[index]
         if isinstance(message, AIMessage):
-            waiting, call_index = {action.call["id"]: action for action in actions_of(message, roles)}, index
+            waiting = {action.call["id"]: action for action in actions_of(message, roles)}
+            call_index = index
         elif isinstance(message, ToolMessage):
-            action, edited = waiting.get(message.tool_call_id), message.additional_kwargs.get(EDITED_CALL)
+            action = waiting.get(message.tool_call_id)
+            edited = message.additional_kwargs.get(EDITED_CALL)
             if edited or not action:
                 made = edited or {"name": message.name or "tool", "args": {}}
                 action = action_of(ToolCall(name=made["name"], args=made["args"], id=message.tool_call_id), roles)

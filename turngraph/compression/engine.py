@@ -7,8 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from langchain_core.messages import AIMessage, AnyMessage
 
-from turngraph.compression.job import CompactionJob, CompactionPlan
-from turngraph.compression.limits import Limits
+from turngraph.compression.job import CompactionJob, CompactionPlan, Limits
 from turngraph.compression.summary_request import SummaryRequest
 from turngraph.settings import Settings
 from turngraph.state.records import Trigger
@@ -74,7 +73,8 @@ class ContextEngine(ABC):
 
     def should_compress(self, state: EngineState, pressure: Pressure) -> Decision:
         """Before each request and after each tool round. A request that cannot fit is compacted regardless."""
-        tokens, threshold = pressure.tokens, pressure.limits.threshold
+        tokens = pressure.tokens
+        threshold = pressure.limits.threshold
         if tokens < threshold:
             return Decision(None, f"{tokens:,} tokens are under the threshold of {threshold:,}")
         if state.get("ineffective", 0) >= MAX_INEFFECTIVE:

@@ -115,7 +115,8 @@ def _replaced(pattern: re.Pattern[str], cues: Iterable[str], hay: str, text: str
         while at >= 0:
             starts.add(at)
             at = hay.find(cue, at + 1)
-    parts, done = [], 0
+    parts = []
+    done = 0
     for start in sorted(starts):
         if start >= done and (match := pattern.match(text, start)):
             parts += [text[done:start], new(match)]

@@ -5,11 +5,10 @@ from collections.abc import Iterable
 from langchain_core.messages import AnyMessage, MessageLikeRepresentation
 
 from turngraph.compression.engine import ContextEngine
-from turngraph.compression.job import CompactionJob
-from turngraph.compression.limits import limits_for
+from turngraph.compression.engines import engine_named
+from turngraph.compression.job import CompactionJob, limits_for
 from turngraph.compression.plan import summary
 from turngraph.compression.plan.last_resort import fitting_plan
-from turngraph.compression.registry import engine_named
 from turngraph.compression.summary_request import accepted_from_engine, request_for
 from turngraph.compression.text import abridge
 from turngraph.compression.view.adapting import with_user_inside_results

@@ -30,7 +30,8 @@ def head_and_tail(text: str, chars: int, ref: str | None = None, names: ToolName
 
 def abridge(text: str, tokens: int, ref: str | None = None, names: ToolNames = USUAL_NAMES) -> str:
     """Head and tail within `tokens`, or the note alone if nothing more fits."""
-    shown, chars = text, len(text)
+    shown = text
+    chars = len(text)
     while chars and (size := count_text(shown)) > tokens:
         chars = int(chars * min(0.9, max(tokens, 0) / size))
         shown = head_and_tail(text, chars, ref, names)

@@ -12,8 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 
 from turngraph.compression.engine import Moment, Pressure
-from turngraph.compression.job import CompactionJob
-from turngraph.compression.limits import Limits, limits_for, sensible_cap
+from turngraph.compression.job import CompactionJob, Limits, limits_for, sensible_cap
 from turngraph.compression.view.adapting import Past, adapted_history
 from turngraph.compression.view.cache import View
 from turngraph.compression.view.view import opening_system

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from turngraph.compression.limits import DEFAULT_RESERVE
+from turngraph.compression.job import DEFAULT_RESERVE
 from turngraph.compression.view.adapting import MEDIA_MARK, block_name
 from turngraph.core import meter as meters
 from turngraph.core.backoff import wait_before_retry

@@ -8,9 +8,9 @@ from langchain_core.runnables import Runnable
 
 from turngraph.backends import Backend
 from turngraph.compression.engine import ContextEngine
+from turngraph.compression.engines import engine_named
 from turngraph.compression.plan.digests import Digester
 from turngraph.compression.redaction import Redactor
-from turngraph.compression.registry import engine_named
 from turngraph.compression.roles import GUESSED, ToolRoles
 from turngraph.compression.view.cache import ViewCache
 from turngraph.prompt.builder import ExternalMemory

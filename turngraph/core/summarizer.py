@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from langchain_core.messages import AIMessage, AnyMessage
 
-from turngraph.compression.limits import DEFAULT_RESERVE
+from turngraph.compression.job import DEFAULT_RESERVE
 from turngraph.compression.plan.summary import SummaryCutShort, UnusableSummary, accepted, next_piece, split_rules
 from turngraph.compression.summary_request import SummaryRequest, accepted_from_engine
 from turngraph.compression.view.repair import followed_by

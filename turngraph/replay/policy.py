@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 
 from turngraph.compression.engine import ContextEngine
-from turngraph.compression.registry import engine_named
+from turngraph.compression.engines import engine_named
 from turngraph.errors import SettingsError
 from turngraph.models.windows import DEFAULT_WINDOW
 from turngraph.replay.logs import Log

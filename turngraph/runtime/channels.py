@@ -10,7 +10,7 @@ from langgraph.channels.delta import DeltaChannel
 from pydantic import Field, TypeAdapter, WithJsonSchema
 from typing_extensions import TypedDict
 
-from turngraph.compression.registry import ENTRY_POINT_GROUP
+from turngraph.compression.engines import ENTRY_POINT_GROUP
 from turngraph.runtime.private import reduce_messages
 from turngraph.settings import Settings
 from turngraph.state.events import Event, upgraded_events

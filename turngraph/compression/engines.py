@@ -1,11 +1,15 @@
-"""The default engine: prune, and when that is not enough, replace the middle with a handoff and a summary."""
+"""The two engines that come with turngraph, and finding an engine by its name."""
 
 from dataclasses import replace
+from functools import cache
+from importlib.metadata import entry_points
 
+from turngraph.compression.builder import PlanBuilder
 from turngraph.compression.engine import ContextEngine, Decision, EngineState, Pressure
 from turngraph.compression.job import CompactionJob, CompactionPlan
 from turngraph.compression.plan.budgets import Budgets
 from turngraph.compression.plan.planning import Planner
+from turngraph.errors import SettingsError
 
 PRUNING_IS_ENOUGH = 0.5
 """Of the threshold."""
@@ -18,6 +22,8 @@ FIRST_FLOOR = 0.35
 COLD_FROM = 0.2
 """Of the window. With a cold cache pruning costs nothing, so only what it forgets speaks against it."""
 USUAL_SUMMARY_TOKENS = 1000
+MASKING_IS_ENOUGH = 0.75
+ENTRY_POINT_GROUP = "turngraph.engines"
 
 
 class Compressor(ContextEngine):
@@ -75,3 +81,29 @@ class Compressor(ContextEngine):
 
 def _floor(state: EngineState, pressure: Pressure) -> int:
     return int(state.get("floor") or pressure.limits.threshold * FIRST_FLOOR)
+
+
+class Masking(ContextEngine):
+    def compress(self, job: CompactionJob) -> CompactionPlan:
+        """When even the masked history nears the threshold, its middle gives way to the model-free handoff."""
+        masked = PlanBuilder(job).prune(notes=False)
+        if masked.tokens <= job.limits.threshold * MASKING_IS_ENOUGH:
+            return masked.plan()
+        cut = PlanBuilder(job).cut(summarize=self.writes_summaries, notes=False).plan()
+        return cut if cut.stages else masked.plan()
+
+
+_BUILT_IN: dict[str, type[ContextEngine]] = {"compressor": Compressor, "masking": Masking}
+
+
+@cache
+def engine_named(name: str) -> ContextEngine:
+    if name in _BUILT_IN:
+        return _BUILT_IN[name]()
+    installed = entry_points(group=ENTRY_POINT_GROUP)
+    if name not in installed.names:
+        raise SettingsError(f"unknown context_engine {name!r}; choose from {', '.join([*_BUILT_IN, *installed.names])}")
+    engine = installed[name].load()()
+    if not isinstance(engine, ContextEngine):
+        raise SettingsError(f"the entry point for context_engine {name!r} does not make a ContextEngine")
+    return engine
