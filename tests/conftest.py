@@ -38,6 +38,12 @@ def _own_environment(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _checkpoint_ids_follow_the_clock(monkeypatch):
+    """LangGraph's ids never go back. After a test that travels in time, they would be ahead of another process's."""
+    monkeypatch.setattr("langgraph.checkpoint.base.id._last_v6_timestamp", None)
+
+
 @pytest.fixture
 def provider():
     served = Provider()

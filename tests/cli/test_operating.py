@@ -8,7 +8,6 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.store.postgres import PostgresStore
 from langgraph.store.sqlite import SqliteStore
 
-from tests.storage.test_postgres import dsn  # noqa: F401 - a fixture
 from tests.support.provider import call
 from tests.support.talk import say, thread, transcript
 from turngraph import SqliteCheckpointer
@@ -61,7 +60,7 @@ def test_an_operator_inspects_erases_and_deletes_only_after_saying_yes(command, 
     assert command("delete-idle", "0", "--yes", *flags).out == "Deleted 3 threads.\n"
 
 
-def test_chat_and_run_keep_their_threads_in_postgres(command, provider, dsn):  # noqa: F811
+def test_chat_and_run_keep_their_threads_in_postgres(command, provider, dsn):
     assert "holds no LangGraph checkpoints" in command("threads", "--database", dsn).err
     provider.will(call("terminal", command="echo pelican"))
     assert command("run", "first", "--no-stdin", "--database", dsn, stdin=b"y\n").out == "Done.\n"

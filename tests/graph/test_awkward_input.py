@@ -98,7 +98,7 @@ def test_the_handoff_reports_failures_follows_replace_all_and_holds_no_private_k
     text = "\n".join(
         m.text for m in compact_messages([*talk, "go", *work, *talk[:12]], Settings(context_window=12_000))
     )
-    assert "`make` -> exit 1" in text
+    assert "`make` (exit 1)" in text
     assert "first = new_name(1)\nsecond = new_name(2)" in text
     assert "IBADAN" not in text
     assert "sk-proj" not in text

@@ -133,10 +133,10 @@ def test_the_ledger_the_working_set_and_digests_know_a_deferred_tool_by_its_own_
     agent.invoke(say("go"), THREAD)
     compress(agent, THREAD, context={"context_engine": "masking"})
     agent.invoke(say("more"), THREAD)
-    assert "[files__read] my own digest" in provider.requests[-1].text
-    compress(agent, THREAD)
+    assert "my own digest" in provider.requests[-1].text
+    compress(agent, THREAD, "the settings in conf.py")
     agent.invoke(say("more"), THREAD)
-    assert "== conf.py\nthe_setting_0" in provider.requests[-1].text
+    assert "== conf.py\n[lines 1-20, the whole file]\nthe_setting_0" in provider.requests[-1].text
     assert "Files read:\n- conf.py" in provider.requests[-1].text
 
 

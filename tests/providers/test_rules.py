@@ -165,7 +165,8 @@ def test_a_providers_own_compaction_starts_the_view_and_the_users_words_follow_i
     agent.invoke(say("Read on."), THREAD)
     sent = json.dumps(server.accepted[-1].get("messages") or server.accepted[-1]["input"])
     assert sent.index("THEIRS") < sent.index("Never push.") < sent.index("Read on.")
-    assert (sent.count("page 1 begins"), sent.count("page 2 begins"), server.refused) == (1, 1, [])
+    assert sent.count('"tool_result"') + sent.count('"function_call_output"') == 2
+    assert ("page 2 begins" in sent, server.refused) == (True, [])
     assert [event["trigger"] for event in events(agent, "compaction")] == ["provider"]
     assert events(agent, "step")[-1]["miss"] is None
 

@@ -155,9 +155,10 @@ def test_a_replay_has_the_viewer_too(open_page):
 
 def test_the_notes_that_a_compaction_adds_to_a_result_are_shown_as_written_by_it(build, provider, project, open_page):
     for number in range(12):
-        (project / f"file{number}.txt").write_text(prose(500, number))
+        (project / f"file{number}.txt").write_text(f"The rate_table of part {number}.\n{prose(500, number)}")
     provider.will(*(call("read_file", path=f"file{number}.txt") for number in range(12)))
-    (agent := build([], window=8000, builtin_tools=["read_file"], cwd=project)).invoke(say("Read."), THREAD)
+    agent = build([], window=8000, builtin_tools=["read_file"], cwd=project)
+    agent.invoke(say("Read about rate_table."), THREAD)
     page = open_page(context_report(agent, THREAD).to_html(), "#step=1")
     page.keyboard.press("Shift+ArrowRight")
     expect(page.locator(".list", has_text="Wrote").locator(".notes").first).to_contain_text("working-set")

@@ -58,7 +58,9 @@ def talk(agent, provider, turns=12, **options):
 def test_masked_text_is_in_no_request_of_any_kind(build, provider, background_summaries):
     agent = build([read_file], window=6000, middleware=[Mask()], background_summaries=background_summaries)
     provider.will(call("read_file", path="owner.py"))
-    talk(agent, provider)
+    talk(agent, provider, turns=16)
+    assert SUMMARY in provider.requests[-1].text
+    assert not [event for event in events(agent, "summary") if event["reason"] == "unused"]
     asyncio.run(acompress(agent, THREAD))
     ask_aside(agent, THREAD, "Give this a title.")
     agent.invoke(say("Go on."), THREAD)
@@ -66,7 +68,6 @@ def test_masked_text_is_in_no_request_of_any_kind(build, provider, background_su
     assert "[email]" in provider.summary_requests[0].text
     assert not [request for request in provider.everything if EMAIL in request.text]
     assert not provider.refused
-    assert not [event for event in events(agent, "summary") if event["reason"] == "unused"]
 
 
 @both_hosts
