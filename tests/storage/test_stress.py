@@ -140,7 +140,7 @@ def test_a_corrupt_checkpoint_is_a_clear_error(build, home):
 def test_newer_formats_are_refused(build, home):
     agent = build()
     agent.invoke(say("one"), THREAD)
-    agent.update_state(THREAD, {"context_meter": {"version": 2}})
+    agent.update_state(THREAD, {"context_meter": {"version": 3}})
     with pytest.raises(StorageError, match="newer turngraph"):
         agent.invoke(say("two"), THREAD)
     with closing(sqlite3.connect(home / "threads.db")) as db, db:

@@ -92,7 +92,8 @@ def test_auto_recall_adds_nothing_to_a_long_message_that_shares_only_two_words(t
 
 @pytest.mark.parametrize("saver", [None, InMemorySaver], ids=["sqlite", "memory"])
 def test_session_search_sees_the_same_users_other_threads_until_they_are_deleted(build, provider, saver):
-    agent = build(builtin_tools=["session_search"], single_user=True, **({"checkpointer": saver()} if saver else {}))
+    options = {"checkpointer": saver()} if saver else {}
+    agent = build(builtin_tools=["session_search"], single_user=True, shared_threads=True, **options)
     mine, theirs = {"memory_namespace": "first"}, {"memory_namespace": "second"}
     for name, context in [("a", mine), ("b", mine), ("c", theirs), ("d", None), ("e", theirs), ("e", mine)]:
         agent.invoke(say(f"The locker code is code_{name}."), thread(name), context=context)

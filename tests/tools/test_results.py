@@ -117,12 +117,14 @@ def test_odd_call_ids_store_each_result_apart(build, provider, home, call_id):
 
 
 @both_hosts
-def test_a_store_that_cannot_be_written_still_holds_the_budget(build, provider):
-    class Broken(InMemoryStore):
-        def put(self, *args, **kwargs):
-            raise OSError("disk on fire")
+def test_a_result_that_cannot_be_stored_is_still_held_to_the_budget(build, provider):
+    class Broken(InMemorySaver):
+        def put(self, config, *arguments):
+            if config["configurable"]["checkpoint_ns"] == "turngraph.thread_results":
+                raise OSError("disk on fire")
+            return super().put(config, *arguments)
 
-    agent = build(store=Broken())
+    agent = build(checkpointer=Broken())
     provider.will(call("fetch", page=1, words=20_000))
     agent.invoke(say("go"), THREAD)
     (spill,) = events(agent, "spill")
