@@ -22,6 +22,7 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_examples_run_and_print_what_is_shown(page, provider, home, monkeypatch, capsys):
     monkeypatch.chdir(home)
     monkeypatch.setenv("TURNGRAPH_HOME", str(home))
@@ -62,6 +63,7 @@ def test_every_setting_is_documented_in_its_own_words():
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_a_notebook_runs_and_plots(path, tmp_path):
     notebook = NotebookClient(nbformat.read(path, 4), timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     assert any("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ()))

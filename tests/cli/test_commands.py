@@ -17,6 +17,8 @@ from tests.support.provider import CutStream, Refusal, call, calls
 from tests.support.talk import ROOT, THREAD, python, say
 from turngraph import SqliteCheckpointer, add_context_agent
 
+pytestmark = pytest.mark.slow
+
 COMMAND = [sys.executable, "-m", "turngraph"]
 
 
@@ -115,7 +117,11 @@ def test_a_dead_endpoint_is_one_clear_line(turngraph):
 def test_ctrl_c_stops_the_command_and_leaves_the_thread_usable(turngraph, environment, provider, project):
     provider.will(call("terminal", command="echo $$ > pid; exec sleep 600"))
     with subprocess.Popen(
-        [*COMMAND, "run", "go", "-y", "--thread", "a"], env=environment, cwd=project, stderr=subprocess.PIPE
+        [*COMMAND, "run", "go", "-y", "--thread", "a"],
+        env=environment,
+        cwd=project,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A shell's background job ignores it.
     ) as run:
         sleeper = int(wait_for(project / "pid"))
         run.send_signal(signal.SIGINT)

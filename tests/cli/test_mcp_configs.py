@@ -17,6 +17,8 @@ from tests.support.mcp_server import make_server
 from tests.support.provider import calls
 from tests.support.talk import ROOT
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = str(ROOT / "tests/support/mcp_echo.py")
 ECHO = {"command": sys.executable, "args": [SCRIPT]}
 OFF = {"command": "touch", "args": ["started"]}

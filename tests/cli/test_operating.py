@@ -12,6 +12,8 @@ from tests.support.provider import call
 from tests.support.talk import say, thread, transcript
 from turngraph import SqliteCheckpointer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def service(request, build, provider, tmp_path):

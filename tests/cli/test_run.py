@@ -148,6 +148,7 @@ def test_an_anthropic_model_uses_tools_and_the_cache_and_hands_its_thread_on(
     assert (len(server.accepted), server.refused) == (4, [])
 
 
+@pytest.mark.slow
 def test_the_process_exits_while_a_background_summary_is_unanswered(variables, provider, project):
     release = threading.Event()
     provider.summaries += [lambda _: release.wait() and "late"] * 5

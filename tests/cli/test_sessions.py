@@ -62,6 +62,7 @@ def test_chat_shows_the_start_of_each_result_as_text(command, provider):
     assert done.out == "Done.\n"
 
 
+@pytest.mark.slow
 def test_chat_says_when_it_recalls(command, provider):
     lines = ["Which bird?", *(f"Topic {n}." for n in range(12)), "/compress", "Where does the heron nest?"]
     provider.will("Hello.", "Hello.", "The heron has its nest by the mill.")
@@ -97,6 +98,7 @@ def test_a_library_agent_is_told_of_the_manual_only_if_it_can_read_it(build, pro
 
 
 @pytest.mark.parametrize("pinning", [["/pin {}"], ["{}", "/pin"]])
+@pytest.mark.slow
 def test_a_pinned_message_stays_whole_through_a_compaction(command, provider, pinning):
     text = prose(600).replace("\n", " ").strip()
     lines = ["Hello.", "Again.", *(line.format(text) for line in pinning), *(f"{n} {text[:900]}" for n in range(14))]

@@ -100,6 +100,7 @@ def shell(variables, project):
     return start
 
 
+@pytest.mark.slow
 def test_chat_renders_markdown_and_outlives_a_model_that_cannot_be_used(shell, provider):
     provider.will("Some **bold** text.")
     chat = shell("turngraph chat")
@@ -114,6 +115,7 @@ def test_chat_renders_markdown_and_outlives_a_model_that_cannot_be_used(shell, p
     assert "renders Markdown" in provider.requests[0].system
 
 
+@pytest.mark.slow
 def test_run_asks_at_the_terminal_when_its_input_was_text(shell, provider, project):
     provider.will(call("terminal", command="touch a"))
     run = shell("echo a log | turngraph run go")
@@ -124,6 +126,7 @@ def test_run_asks_at_the_terminal_when_its_input_was_text(shell, provider, proje
     assert "a log" in provider.requests[0].last
 
 
+@pytest.mark.slow
 def test_chat_shows_an_edit_for_approval_and_answers_on_the_side_meanwhile(shell, provider, project):
     (project / "a.py").write_text("x = 1\n")
     provider.will(call("edit_file", path="a.py", old_text="x = 1", new_text="x = 2"), "It doubles x.", "All set.")

@@ -58,6 +58,7 @@ def talk_until_started(agent, config=THREAD, invoke=None):
 
 
 @pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.slow
 def test_the_turns_go_on_and_another_process_applies_the_summary_when_it_is_ready(build, provider, slow, is_async):
     agent = build(window=WINDOW)
     invoke = (lambda *given: asyncio.run(agent.ainvoke(*given))) if is_async else agent.invoke
@@ -77,6 +78,7 @@ def test_the_turns_go_on_and_another_process_applies_the_summary_when_it_is_read
     assert [event["reason"] for event in events(agent, "summary")] == ["started"]
 
 
+@pytest.mark.slow
 def test_when_the_window_fills_first_the_turn_waits_and_says_so(build, provider, slow):
     agent = build(window=WINDOW)
     talk_until_started(agent)
@@ -89,6 +91,7 @@ def test_when_the_window_fills_first_the_turn_waits_and_says_so(build, provider,
     assert not provider.refused
 
 
+@pytest.mark.slow
 def test_a_summary_of_messages_that_were_edited_since_is_not_used_and_its_tokens_are_reported(build, provider, slow):
     slow.reply, agent = "STALE", build(window=WINDOW)
     talk_until_started(agent)
@@ -103,6 +106,7 @@ def test_a_summary_of_messages_that_were_edited_since_is_not_used_and_its_tokens
     assert waiting > sum(step.cost for step in context_report(agent, THREAD).steps[:-2])
 
 
+@pytest.mark.slow
 def test_a_summary_that_fails_in_the_background_gives_way_to_the_model_free_handoff(build, provider, slow):
     slow.reply, agent = Refusal(504, "gateway timeout"), build(window=WINDOW)
     talk_until_started(agent)
@@ -120,6 +124,7 @@ def test_a_thread_that_is_deleted_meanwhile_leaves_nothing_behind(build, slow):
     assert agent.checkpointer.conn.execute("SELECT count(*) FROM turngraph_shelf").fetchone() == (0,)
 
 
+@pytest.mark.slow
 def test_the_summary_reaches_the_callbacks_and_no_stream(build, provider):
     class Listener(BaseCallbackHandler):
         def on_llm_end(self, response, **_):
@@ -136,6 +141,7 @@ def test_the_summary_reaches_the_callbacks_and_no_stream(build, provider):
     assert SUMMARY not in "".join(streamed)
 
 
+@pytest.mark.slow
 def test_only_so_many_run_at_once(build, provider, slow, monkeypatch):
     monkeypatch.setattr(background, "MAX_RUNNING", 1)
     agent = build(window=WINDOW)
@@ -146,6 +152,7 @@ def test_only_so_many_run_at_once(build, provider, slow, monkeypatch):
     slow.finish()
 
 
+@pytest.mark.slow
 def test_switched_off_the_turn_stops_for_the_summary(build, provider):
     agent, provider.default = build(window=WINDOW, background_summaries=False), prose(300)
     for turn in range(45):
@@ -154,6 +161,7 @@ def test_switched_off_the_turn_stops_for_the_summary(build, provider):
     assert SUMMARY in provider.everything[provider.everything.index(provider.summary_requests[0]) + 1].text
 
 
+@pytest.mark.slow
 def test_a_scripted_model_gets_its_calls_in_the_same_order(build):
     def answers(name, **options):
         model = GenericFakeChatModel(messages=(f"reply {n} {prose(300)}" for n in range(100)))
@@ -163,6 +171,7 @@ def test_a_scripted_model_gets_its_calls_in_the_same_order(build):
     assert answers("new") == answers("old", background_summaries=False) != [f"reply {n} "[:8] for n in range(45)]
 
 
+@pytest.mark.slow
 def test_a_summary_that_never_comes_does_not_keep_the_process_alive(provider, slow, host):
     code = """
 import sys
@@ -179,6 +188,7 @@ talk_until_started(agent_in(sys.argv[1], model, settings=settings, checkpointer=
     assert slow.asked.is_set()
 
 
+@pytest.mark.slow
 def test_later_middleware_shapes_a_background_summary_as_it_does_a_step(provider, model, slow, host):
     class Later(AgentMiddleware):
         async def awrap_model_call(self, request, handler):
@@ -211,6 +221,7 @@ def test_after_the_cache_has_expired_pruning_is_free_and_the_miss_says_why(build
     assert not provider.summary_requests
 
 
+@pytest.mark.slow
 def test_a_slow_chat_is_summarised_while_its_cache_is_warm(build, provider):
     agent, provider.default = build(window=WINDOW), prose(300)
     for turn in range(50):

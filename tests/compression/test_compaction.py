@@ -41,6 +41,7 @@ def test_the_threshold_is_half_the_usable_window_with_a_floor_and_a_ceiling(buil
 
 
 @both_hosts
+@pytest.mark.slow
 def test_the_current_task_is_verbatim_and_the_finished_one_reads_as_past(build, provider):
     agent = build(window=4000)
     agent.invoke(say("Task one."), THREAD)
@@ -52,6 +53,7 @@ def test_the_current_task_is_verbatim_and_the_finished_one_reads_as_past(build, 
 
 
 @both_hosts
+@pytest.mark.slow
 def test_one_request_and_an_unbroken_loop_of_120_rounds_keeps_its_rule_and_its_cache(build, provider):
     agent = build(window=4000)
     provider.will(*fetches(120))
@@ -92,6 +94,7 @@ def test_when_pruning_is_enough_no_model_is_called(build, provider):
 
 
 @both_hosts
+@pytest.mark.slow
 def test_compaction_comes_early_only_once_it_pays(build, provider):
     for name, is_on in (("early", True), ("late", False)):
         provider.will(*fetches(70, words=250))
@@ -258,6 +261,7 @@ def test_a_repeated_result_is_sent_once_even_among_the_recent_messages():
 
 
 @both_hosts
+@pytest.mark.slow
 def test_manual_compactions_of_a_short_thread_do_not_switch_automatic_ones_off(build, provider):
     agent = build(window=12_000, protect_first_n=0, system_prompt=prose(5000))
     for turn in range(9):

@@ -311,6 +311,7 @@ def is_quoted_from(text, sources):
 
 @settings(max_examples=120)
 @given(st.lists(STEPS, min_size=4, max_size=25), st.sampled_from([4000, 16_000, 128_000]))
+@pytest.mark.slow
 def test_each_quotation_and_each_outcome_in_a_handoff_is_in_the_transcript(steps, window):
     messages, file = played(steps)
     text = handoff_of(*messages, window=window)

@@ -46,6 +46,7 @@ def log_in() -> str:
         (call("fetch", page=1), {"decisions": [{"type": "respond", "message": WORDS}]}),
     ],
 )
+@pytest.mark.slow
 def test_what_the_user_says_at_an_interrupt_is_the_users_words(build, provider, made, answer):
     review = HumanInTheLoopMiddleware({"fetch": {"allowed_decisions": ["reject", "respond"], "when": is_page_one}})
     agent = build([ask, fetch], 6000, builtin_tools=["terminal"], middleware=[review])
@@ -61,6 +62,7 @@ def is_page_one(request):
 
 
 @both_hosts
+@pytest.mark.slow
 def test_an_edit_is_kept_and_an_answer_that_the_tool_withheld_is_not(build, provider):
     review = HumanInTheLoopMiddleware({"fetch": {"allowed_decisions": ["edit"], "when": is_page_one}})
     agent = build([log_in, fetch], 6000, middleware=[review])
@@ -271,6 +273,7 @@ def test_a_call_that_repeats_a_shortened_argument_is_not_run(build, provider):
 
 
 @both_hosts
+@pytest.mark.slow
 def test_the_caller_is_warned_once_when_the_model_keeps_fetching_what_compaction_hid(build, provider):
     agent = build(window=6000)
     provider.will(*(call("fetch", page=n % 14) for n in range(60)))

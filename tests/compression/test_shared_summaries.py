@@ -3,13 +3,14 @@
 import asyncio
 import threading
 
+import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 
 from tests.support.hosts import three_hosts
 from tests.support.provider import SUMMARY
 from tests.support.talk import THREAD, events, prose, python, say
 
-pytestmark = three_hosts
+pytestmark = [three_hosts, pytest.mark.slow]
 WINDOW = 8000
 ANOTHER_WORKER = """
 import sys

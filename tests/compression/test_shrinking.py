@@ -70,6 +70,7 @@ def test_the_model_and_the_request_log_get_the_shrunk_result_and_the_transcript_
     ],
     ids=["json", "numbers", "escaped", "repr", "colours", "progress", "table", "prefix", "block"],
 )
+@pytest.mark.slow
 def test_each_kind_of_padding_goes(shown, text, expected):
     assert shown(text) == [expected]
 

@@ -33,6 +33,7 @@ def talked(build):
         [{"content": "BAD", "finish_reason": "length"}, {"content": "BAD", "finish_reason": "length"}],
     ],
 )
+@pytest.mark.slow
 def test_what_is_not_a_summary_is_never_stored_and_the_model_free_handoff_is_used(talked, provider, replies):
     agent, provider.summaries = talked(), list(replies)
     result = compress(agent, THREAD)
@@ -64,6 +65,7 @@ def test_a_refused_key_or_a_dead_network_leaves_the_view_unchanged(talked, provi
 
 
 @both_hosts
+@pytest.mark.slow
 def test_a_cooldown_spares_the_summarizer_a_full_window_still_fits_and_a_manual_compaction_retries(build, provider):
     provider.summaries = [Refusal(401, "no")]
     provider.will(*fetches(60, words=150))
@@ -100,6 +102,7 @@ def test_a_summarizer_with_a_smaller_window_than_it_states_gets_smaller_pieces(t
 
 @pytest.mark.parametrize("caches", [True, False])
 @both_hosts
+@pytest.mark.slow
 def test_the_summary_request_extends_the_cached_prefix_where_there_is_one(build, provider, caches):
     agent, provider.caches = build(), caches
     provider.will(*fetches(20))

@@ -3,6 +3,7 @@
 import gc
 import weakref
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
@@ -54,6 +55,7 @@ def changed(kind, at, transcript, record):
 
 @settings(max_examples=150)
 @given(st.lists(st.tuples(st.sampled_from(ADDED * 3 + CHANGES), st.integers(0, 99)), min_size=15, max_size=50))
+@pytest.mark.slow
 def test_it_equals_a_fresh_view_through_edits_forks_and_compactions(moves):
     cache = ViewCache()
     transcript = []

@@ -62,6 +62,7 @@ class AsModel(BaseModel):
 
 @pytest.mark.parametrize("state", [MessagesState, Appending, AsModel, ContextModelState])
 @pytest.mark.parametrize("saver", [InMemorySaver, lambda: None], ids=["stored", "not stored"])
+@pytest.mark.slow
 def test_forty_steps_break_the_cache_only_at_compactions(provider, model, state, saver):
     provider.window = 6000
     provider.will(*fetches(40), call("recall", query="kumquat2"))

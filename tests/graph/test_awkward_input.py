@@ -113,6 +113,7 @@ def test_a_digest_function_that_raises_gives_way_to_the_default(build, provider)
 
 
 @both_hosts
+@pytest.mark.slow
 def test_a_user_message_added_by_a_tool_is_not_the_users_request(build, provider):
     def attach(runtime: ToolRuntime) -> Command:
         return Command(

@@ -55,6 +55,7 @@ def parent(provider, model, home, project):
 
 
 @pytest.mark.parametrize("schema", [MessagesState, AppendOnly, Validated])
+@pytest.mark.slow
 def test_the_prompt_and_the_compaction_outlast_turns_and_restarts(parent, provider, project, schema):
     provider.will(*fetches(25))
     parent(schema=schema).invoke(say("first"), THREAD)
@@ -128,6 +129,7 @@ def test_events_arrive_once_and_tokens_stream(parent, provider, subgraphs):
     assert any(isinstance(message, AIMessageChunk) for message in said) == subgraphs
 
 
+@pytest.mark.slow
 def test_a_fork_does_not_see_the_abandoned_future(parent, provider):
     graph = parent()
     graph.invoke(say("first"), THREAD)
@@ -168,6 +170,7 @@ def test_a_failure_in_mid_turn_keeps_the_finished_steps(parent, provider, resume
     assert len(graph.invoke(say("thanks"), THREAD)["messages"]) == len(result["messages"]) + 2
 
 
+@pytest.mark.slow
 def test_the_parent_may_edit_delete_and_clear_messages(parent, provider):
     graph = parent()
     provider.will(*fetches(25))
@@ -195,6 +198,7 @@ def test_a_tool_hands_over_to_another_node(parent, provider):
     assert [m.text for m in result["messages"]] == ["go", "", "sent on", fetch(1, 2), "billing here"]
 
 
+@pytest.mark.slow
 def test_recall_steering_and_deletion_work_through_the_parent(parent, provider):
     graph = parent()
     provider.will(call("fetch", page=77, words=9000), *fetches(20))
@@ -208,6 +212,7 @@ def test_recall_steering_and_deletion_work_through_the_parent(parent, provider):
     assert not graph.checkpointer.conn.execute("SELECT * FROM turngraph_shelf").fetchall()
 
 
+@pytest.mark.slow
 def test_plain_add_node_gives_right_answers(build, provider, home):
     builder = StateGraph(MessagesState).add_node("agent", build(window=4000, checkpointer=None))
     graph = builder.add_edge(START, "agent").compile(SqliteCheckpointer(home / "parent.db"))

@@ -26,6 +26,7 @@ def summaries(agent):
 
 
 @both_hosts
+@pytest.mark.slow
 def test_what_pii_middleware_redacts_never_comes_back(build, provider):
     @tool
     def lookup(words: int) -> str:
@@ -44,6 +45,7 @@ def test_what_pii_middleware_redacts_never_comes_back(build, provider):
     assert ADDRESS not in json.dumps(provider.everything)
 
 
+@pytest.mark.slow
 def test_a_dynamic_prompt_replaces_only_the_callers_text_and_is_counted(build, provider, project):
     (project / "AGENTS.md").write_text("Use tabs.")
     prompt = lc.dynamic_prompt(lambda _: f"Dynamic. {prose(3000)}")
@@ -58,6 +60,7 @@ def test_a_dynamic_prompt_replaces_only_the_callers_text_and_is_counted(build, p
 
 @both_hosts
 @pytest.mark.parametrize("kind", ["retry", "fallback"])
+@pytest.mark.slow
 def test_an_overflow_is_cured_by_compaction_and_not_by_a_retry_or_a_fallback(build, provider, kind):
     other = ScriptedModel(script=lambda _: "The fallback answered.")
     hook = lc.ModelRetryMiddleware(initial_delay=0) if kind == "retry" else lc.ModelFallbackMiddleware(other)
@@ -81,6 +84,7 @@ def test_a_hooks_edit_of_an_earlier_message_reaches_the_view_in_the_same_run(bui
 
 
 @both_hosts
+@pytest.mark.slow
 def test_with_a_to_do_list_the_summary_request_extends_the_cache(build, provider):
     agent = build(window=9000, middleware=[lc.TodoListMiddleware()])
     for turn in range(25):
@@ -92,6 +96,7 @@ def test_with_a_to_do_list_the_summary_request_extends_the_cache(build, provider
 
 
 @both_hosts
+@pytest.mark.slow
 def test_a_structured_response_follows_any_number_of_compactions(build, provider):
     class Count(BaseModel):
         pages: int
@@ -104,6 +109,7 @@ def test_a_structured_response_follows_any_number_of_compactions(build, provider
     assert not provider.refused
 
 
+@pytest.mark.slow
 def test_sub_agent_middleware_runs_here_with_our_graph_as_its_sub_agent(build, provider, model):
     child = create_context_agent(model, [fetch], settings=Settings(context_window=5000, max_output_tokens=500))
     reader = {"name": "reader", "description": "Reads.", "runnable": child}
@@ -120,6 +126,7 @@ def parent_of(model, **options):
     return builder.compile(InMemorySaver())
 
 
+@pytest.mark.slow
 def test_an_embedded_agent_can_return_only_its_answer(provider, model):
     parent = parent_of(model, output="answer")
     for turn in ("one", "two"):
@@ -145,6 +152,7 @@ def test_an_embedded_agent_is_compressed_by_hand(provider, model):
 
 
 @both_hosts
+@pytest.mark.slow
 def test_a_hook_that_makes_its_messages_anew_at_each_step_does_not_undo_compaction(build, provider):
     @lc.wrap_model_call
     def remake(request, handler):
@@ -162,6 +170,7 @@ def test_a_hook_that_makes_its_messages_anew_at_each_step_does_not_undo_compacti
 
 
 @both_hosts
+@pytest.mark.slow
 def test_with_a_response_tool_the_summary_request_extends_the_cache(build, provider):
     class Answer(BaseModel):
         pages: int

@@ -120,6 +120,7 @@ def seen_by_the_caller(make, provider, model, script, options, is_async):
 
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("name", SCRIPTS)
+@pytest.mark.slow
 def test_the_caller_sees_the_same(provider, model, name, is_async):
     theirs = seen_by_the_caller(create_agent, provider, model, *SCRIPTS[name], is_async)
     assert seen_by_the_caller(create_context_agent, provider, model, *SCRIPTS[name], is_async) == theirs

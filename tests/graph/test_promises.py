@@ -21,7 +21,7 @@ from turngraph import OpenAIChat, Settings, compress
 from turngraph.models.openai_wire import reply_from
 from turngraph.state.messages import full_text, ref_of, spill_of
 
-pytestmark = three_hosts
+pytestmark = [three_hosts, pytest.mark.slow]
 
 
 class Refused(Exception):

@@ -115,6 +115,7 @@ class FixedDay(datetime):
 
 
 @pytest.mark.parametrize("play", THREADS, ids=lambda play: play.__name__)
+@pytest.mark.slow
 def test_a_thread_sends_and_reports_what_was_recorded(play, tmp_path):
     recorded = json.loads(RECORDED.read_text())[play.__name__]
     for kind, digests in recording_of(play, tmp_path).items():

@@ -37,6 +37,7 @@ def test_with_no_result_to_follow_it_becomes_the_next_user_message(build, provid
 
 
 @both_hosts
+@pytest.mark.slow
 def test_steering_from_another_connection_survives_compactions_as_the_users_words(build, provider):
     agent = build(window=4000)
     provider.will(then_steer(build(window=4000), "Never touch prod.", call("fetch", page=0)), *fetches(30), "ok")

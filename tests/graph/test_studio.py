@@ -20,7 +20,7 @@ from tests.support.provider import Provider, call
 from tests.support.talk import ROOT, say, thread
 from turngraph import SettingsError, compress, context_report, request_at, requests_of, steer
 
-pytestmark = pytest.mark.xdist_group("studio")
+pytestmark = [pytest.mark.xdist_group("studio"), pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

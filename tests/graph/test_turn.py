@@ -30,6 +30,7 @@ def test_the_graph_has_the_nine_nodes_and_labelled_branches(build):
 
 
 @both_hosts
+@pytest.mark.slow
 def test_a_conversation_many_times_the_window_finishes_across_restarts(build, provider):
     for turn in range(4):
         provider.will(*fetches(25, start=25 * turn), f"answer {turn}")
@@ -45,6 +46,7 @@ def test_a_conversation_many_times_the_window_finishes_across_restarts(build, pr
 
 @pytest.mark.parametrize("is_async", [False, True])
 @both_hosts
+@pytest.mark.slow
 def test_tokens_stream_and_summary_tokens_do_not(build, provider, is_async):
     agent = build(window=4000)
     provider.will(*fetches(20), "The whole answer.")
@@ -180,6 +182,7 @@ def test_bad_calls_are_explained(build, model):
 
 
 @both_hosts
+@pytest.mark.slow
 def test_a_hundred_async_threads_share_one_graph_and_one_database(build, provider):
     def echo(word: str) -> str:
         return word

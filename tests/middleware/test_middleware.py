@@ -77,6 +77,7 @@ def test_with_no_arguments_it_learns_the_window_and_keeps_its_keys_to_itself(pro
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["before ours", "after ours"])
+@pytest.mark.slow
 def test_what_other_middleware_adds_is_counted_and_the_summary_extends_the_cache(provider, model, order):
     provider.window = 12_000
     stack = [TodoListMiddleware(), adding(5000), ContextMiddleware(settings=small(12_000))][::order]
@@ -124,6 +125,7 @@ def test_approval_stops_a_deferred_tool_under_its_own_name(build, provider):
 
 
 @both_hosts
+@pytest.mark.slow
 def test_the_ledger_the_working_set_and_digests_know_a_deferred_tool_by_its_own_name(build, provider):
     def files__read(path: str) -> str:
         return "\n".join(f"the_setting_{n} = 'value number {n}'" for n in range(20))
@@ -185,6 +187,7 @@ def test_beside_other_middleware_that_shortens_history_it_warns(build, caplog, r
     assert [event["reason"] for event in events(agent, "warning")] == ["rival_middleware"]
 
 
+@pytest.mark.slow
 def test_an_async_checkpointer_serves_a_turn_a_compaction_and_a_deletion(build, provider, home):
     async def work():
         async with AsyncSqliteSaver.from_conn_string(str(home / "async.db")) as saver:
@@ -203,6 +206,7 @@ def test_an_async_checkpointer_serves_a_turn_a_compaction_and_a_deletion(build, 
     assert SUMMARY in provider.requests[-1].text
 
 
+@pytest.mark.slow
 def test_a_stored_thread_of_a_plain_agent_continues_and_context_state_keeps_its_disk_use_flat(provider, model, home):
     def grown(**options):
         with SqliteSaver.from_conn_string(str(home / "plain.db")) as saver:
@@ -231,6 +235,7 @@ def test_a_thread_that_the_released_graph_stored_continues_in_the_middleware(bui
     assert len(context_report(agent, THREAD).steps) == 16
 
 
+@pytest.mark.slow
 def test_in_deep_agents_it_replaces_the_summarizer_for_the_sub_agent_too(provider, model):
     provider.window = 16_000
     ours = ContextMiddleware.for_deep_agents(settings=small(16_000))

@@ -54,6 +54,7 @@ def meet(build, provider):
         (None, error("Your input exceeds the context window."), None),
     ],
 )
+@pytest.mark.slow
 def test_an_overflow_is_compacted_and_its_limit_remembered(meet, provider, status, body, limit):
     agent = meet(Refusal(status, body), stream_mode="messages")
     assert events(agent, "compaction")[0]["trigger"] == "overflow"
@@ -62,6 +63,7 @@ def test_an_overflow_is_compacted_and_its_limit_remembered(meet, provider, statu
 
 
 @both_hosts
+@pytest.mark.slow
 def test_a_window_set_too_high_is_learnt_once(build, provider):
     agent = build(window=100_000)
     provider.window = 5000
@@ -141,6 +143,7 @@ def test_retry_after_is_honoured(meet, provider, monkeypatch):
         [Refusal(500, "oops")] * 4,
     ],
 )
+@pytest.mark.slow
 def test_what_compaction_cannot_cure_reaches_the_caller_and_the_thread_stays_usable(meet, provider, refusals):
     with pytest.raises(openai.APIStatusError):
         meet(*refusals)
@@ -191,6 +194,7 @@ def test_with_compression_off_nothing_shrinks_and_the_error_names_the_ways_out(m
 
 
 @both_hosts
+@pytest.mark.slow
 def test_a_timeout_is_retried(build, provider):
     answered = threading.Event()
     provider.will(lambda _: answered.wait(30) and "late")

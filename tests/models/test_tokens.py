@@ -35,6 +35,7 @@ def test_counting_survives_special_tokens_and_a_million_spaces():
     assert count_text("<|endoftext|>" + " " * 1_000_000 + "\udc80") > 0
 
 
+@pytest.mark.slow
 def test_a_turn_never_waits_for_the_vocabulary(tmp_path):
     code = """
 import turngraph
@@ -47,6 +48,7 @@ print(agent.invoke({"messages": ["hi"]})["messages"][-1].text)
         assert python(code, env={**os.environ, "HTTPS_PROXY": proxy, "https_proxy": proxy}).stdout == "ok\n"
 
 
+@pytest.mark.slow
 def test_the_count_is_anchored_on_a_provider_that_counts_higher(build, provider):
     provider.scale = 1.9
     agent = build(window=8000)

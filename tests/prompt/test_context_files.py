@@ -63,6 +63,7 @@ def test_a_file_cut_for_a_window_that_proves_too_large_is_cut_again(build, provi
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+@pytest.mark.slow
 def test_a_file_as_people_save_it_reads_like_a_clean_one(first_request, project, encoding, line_end):
     write(project, {"AGENTS.md": f"Café rules{line_end}Use tabs — 总是.{line_end}".encode(encoding)})
     assert "## AGENTS.md\nCafé rules\nUse tabs — 总是.\n\n" in first_request(cwd=project).system
@@ -100,6 +101,7 @@ def test_a_broken_file_is_named_and_the_next_source_is_used(first_request, proje
     ],
     ids=range(10),
 )
+@pytest.mark.slow
 def test_a_file_in_two_encodings_is_named_in_a_warning(first_request, project, data):
     write(project, {"AGENTS.md": data})
     first_request(cwd=project)
@@ -117,6 +119,7 @@ def test_a_file_in_two_encodings_is_named_in_a_warning(first_request, project, d
         ("常に日本語で答えてください。", "cp932"),
     ],
 )
+@pytest.mark.slow
 def test_a_file_in_a_legacy_encoding_reaches_the_model_with_a_warning(first_request, project, text, encoding):
     write(project, {"AGENTS.md": text.encode(encoding)})
     assert text in first_request(cwd=project).system
@@ -146,6 +149,7 @@ def test_utf8_is_never_taken_for_another_encoding_even_with_a_stray_byte(first_r
         (".agents/skills/x/SKILL.md", ".env"),
     ],
 )
+@pytest.mark.slow
 def test_no_link_leads_out_of_the_project_or_to_credentials(first_request, project, link, target):
     outside = ("../notes/diary.md", "../notes/CLAUDE.md", "../notes/x/SKILL.md")
     write(project, dict.fromkeys((*outside, ".env", ".git/config", "server.pem"), "PIN is ZEBRA"))

@@ -126,6 +126,7 @@ def test_code_comments_addresses_and_names_are_not_imports(loaded, text):
         ("big.md", "may total only"),
     ],
 )
+@pytest.mark.slow
 def test_an_import_that_is_refused_or_missing_is_named(loaded, project, monkeypatch, name, cause):
     monkeypatch.setenv("HOME", str(project.parent))
     write(project, dict.fromkeys(["../private.md", ".env", ".git/config"], "PRIVATE") | {"big.md": "x" * 1_000_001})
@@ -152,5 +153,6 @@ def test_a_file_that_is_imported_or_linked_is_not_reported_as_shadowed(loaded, p
 
 
 @pytest.mark.parametrize("unit", ["@", "` ``", "<!--", "> ", "[a]: b\n"])
+@pytest.mark.slow
 def test_long_awkward_text_is_loaded_and_imports_nothing(loaded, unit):
     assert loaded({".claude/rules/a.md": unit * (40_000 // len(unit)) + " @ann"}) == [".claude/rules/a.md"]

@@ -79,6 +79,7 @@ def test_an_index_over_its_budget_shows_sixty_characters_each(add, index, first_
     ],
     ids=range(9),
 )
+@pytest.mark.slow
 def test_front_matter_as_people_write_it_loads(add, index, header, description):
     add("s", header)
     assert index() == f"general:\n- s: {description}"
@@ -141,6 +142,7 @@ def test_a_skill_is_written_listed_viewed_patched_and_deleted(use, home):
 
 
 @pytest.mark.parametrize("variable", ["${CLAUDE_SKILL_DIR}", "$SKILL_DIR", "${HERMES_SKILL_DIR}", "{baseDir}"])
+@pytest.mark.slow
 def test_the_variable_for_a_skills_folder_is_filled_in_and_stays_in_the_file(add, use, variable):
     path = add("s", "description: d", f"Run {variable}/go.sh")
     assert f"Run {path.parent}/go.sh" in use("skill_view", name="s")
@@ -148,6 +150,7 @@ def test_the_variable_for_a_skills_folder_is_filled_in_and_stays_in_the_file(add
     assert path.read_text().endswith(f"Run {variable}/new.sh")
 
 
+@pytest.mark.slow
 def test_no_name_or_path_leads_out_of_the_skills_folders(add, use, home):
     secret, valid = home / "secret.txt", "---\ndescription: d\n---\nx"
     secret.write_text("TOP SECRET")
@@ -195,6 +198,7 @@ PLAIN = "---\ndescription: Deploy.\n---\nPush the button."
     ],
     ids=range(5),
 )
+@pytest.mark.slow
 def test_a_user_only_skill_is_not_offered_loaded_or_changed(add, index, use, provider, home, files):
     add("ops", "description: Operations.")
     write(home / "skills/ops/ship", files)

@@ -10,6 +10,8 @@ from tests.support.wire.base import Reply
 from tests.support.wire.clients import CLIENTS
 from turngraph import steer
 
+pytestmark = pytest.mark.slow
+
 PICTURE = {"type": "image", "base64": "AAAA", "mime_type": "image/png"}
 OVERFLOW = ("too long", "exceeds", "maximum context length")
 

@@ -49,6 +49,7 @@ def at_most(limit, wording, step):
         ("mistral", 3, "Total number of images exceeds the maximum allowed."),
     ],
 )
+@pytest.mark.slow
 def test_at_a_limit_on_images_the_old_ones_give_way(build, connect, name, limit, wording):
     replies = script(*(Reply(calls=[("screenshot", {"n": n})], thinking="Look.") for n in range(9)))
     server, client = connect(name, at_most(limit, wording, replies))
@@ -65,6 +66,7 @@ def test_one_message_with_too_many_images_keeps_as_many_as_fit(build, connect):
 
 
 @pytest.mark.parametrize("kind", ["tall", "heavy"])
+@pytest.mark.slow
 def test_an_image_over_the_size_limit_is_scaled_for_the_request_alone(build, connect, kind):
     if kind == "tall":
         image = Image.new("L", (100, 9000))

@@ -33,6 +33,7 @@ def with_chat_completions_too(server):
         ("bedrock_converse:us.anthropic.claude-opus-5-6", "bedrock", "AWS_ENDPOINT_URL", "AWS_SECRET_ACCESS_KEY"),
     ],
 )
+@pytest.mark.slow
 def test_the_readmes_example_runs(connect, monkeypatch, tmp_path, capsys, name, mock, url, key):
     server, _ = connect(mock, lambda body: Reply("It is sunny.") if "Sunny in Oslo" in json.dumps(body) else WEATHER)
     if mock == "responses":
@@ -81,6 +82,7 @@ def test_openai_chat_uses_the_api_that_its_model_needs(build, connect, name, eff
     ("name", "retention", "is_warm"),
     [("gpt-5.6-sol", None, True), ("gpt-5.2", "in_memory", False), ("gpt-4o", None, False)],
 )
+@pytest.mark.slow
 def test_history_is_rewritten_after_a_break_only_if_the_provider_has_forgotten_it(
     build, connect, name, retention, is_warm
 ):

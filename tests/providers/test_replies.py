@@ -86,6 +86,7 @@ def drop_whole_messages(body, size):
     [(lambda _, size: min(size, 4096), 1), (lambda _, size: min(size, 5000), 1), (drop_whole_messages, 4)],
     ids=["at 4096", "at 5000", "by whole messages"],
 )
+@pytest.mark.slow
 def test_requests_are_fitted_to_a_server_that_drops_their_start(build, connect, read, most_unnoticed):
     server, model = reporting(connect, read)
     agent = build(model=model, model_summaries=False)

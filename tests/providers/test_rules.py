@@ -31,6 +31,7 @@ def refusing(*refusals):
 
 
 @both_hosts
+@pytest.mark.slow
 def test_a_thread_passes_through_every_provider_and_no_reasoning_follows_it(build, connect):
     issued = {}
     for name in [*CLIENTS, *list(CLIENTS)[::-1]]:
@@ -44,6 +45,7 @@ def test_a_thread_passes_through_every_provider_and_no_reasoning_follows_it(buil
 
 
 @pytest.mark.parametrize("name", CLIENTS)
+@pytest.mark.slow
 def test_no_block_however_odd_stops_a_thread(build, connect, name):
     odd = [
         {"type": "file", "url": "file:///main.rs", "mime_type": "text/x-rust"},
@@ -112,6 +114,7 @@ def test_steering_is_a_user_turn_wherever_one_may_follow_a_result(build, connect
     ("name", "stop"),
     [("anthropic", "refusal"), ("mistral", "model_length"), ("gemini", "SAFETY"), ("bedrock", "guardrail_intervened")],
 )
+@pytest.mark.slow
 def test_the_calls_of_an_unfinished_reply_do_not_run(build, connect, name, stop):
     server, client = connect(name, script(Reply(calls=FETCH, stop=stop)))
     agent = build(model=client)
@@ -202,6 +205,7 @@ def test_gemini_is_asked_for_a_deferred_tools_arguments_as_text(build, connect):
 
 
 @both_hosts
+@pytest.mark.slow
 def test_with_previous_response_id_a_compaction_starts_a_new_chain(build, connect):
     server, client = connect(
         "responses", script(*(Reply(calls=[("fetch", {"page": n})]) for n in range(30))), use_previous_response_id=True
@@ -213,6 +217,7 @@ def test_with_previous_response_id_a_compaction_starts_a_new_chain(build, connec
 
 
 @pytest.mark.parametrize("name", ["anthropic", "responses", "gemini"])
+@pytest.mark.slow
 def test_a_streamed_thread_with_thinking_is_summarised_out_of_the_stream(build, connect, name):
     _, client = connect(
         name, lambda body: Reply("THE-SUMMARY" if "Write a summary" in str(body) else prose(300), thinking="Hm.")

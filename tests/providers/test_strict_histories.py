@@ -17,6 +17,8 @@ from tests.support.wire.base import Reply
 from tests.support.wire.clients import CLIENTS
 from turngraph import Settings, compress, steer
 
+pytestmark = pytest.mark.slow
+
 
 def replies_for(turn):
     """The mocks write each call's id and JSON themselves, so a call that is malformed here has no arguments there."""

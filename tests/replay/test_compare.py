@@ -43,6 +43,7 @@ def turngraph(home, tmp_path, monkeypatch):
     return lambda *arguments: CliRunner().invoke(cli, ["replay", *arguments], catch_exceptions=False)
 
 
+@pytest.mark.slow
 def test_each_policy_gets_the_figures_of_its_own_replays(small):
     policies = ["default", Masking(), {"compression_threshold": 0.5}, Settings(tail_share=0.5)]
     comparison = compare_policies({"chat": CHAT, "work": WORK}, policies, small)
@@ -115,6 +116,7 @@ def test_bad_input_gets_its_cause(logs, policies, error, cause):
         compare_policies(logs, policies)
 
 
+@pytest.mark.slow
 def test_the_command_compares_a_folder_under_an_engine_from_this_folder(turngraph, tmp_path):
     (tmp_path / "local_engine.py").write_text("from turngraph import Masking\nclass Mine(Masking): pass\n")
     result = turngraph("logs", "--window", "4000", "-p", "default", "-p", "local_engine:Mine tail_share=0.2 label=mine")
@@ -122,6 +124,7 @@ def test_the_command_compares_a_folder_under_an_engine_from_this_folder(turngrap
     assert "<svg" in (tmp_path / "policies.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_command_replays_a_saved_thread_in_its_own_window(turngraph, build, provider, home):
     provider.will(*fetches(3))
     build(window=9000).invoke(say("go"), THREAD)

@@ -53,6 +53,7 @@ def play(tmp_path):
 
 
 @pytest.mark.parametrize("name", LOGS)
+@pytest.mark.slow
 def test_a_log_replays_as_the_conversation_that_it_records(play, expected, name):
     entries, missing = LOGS[name]
     replay = play(lines(entries))
@@ -128,6 +129,7 @@ def test_what_a_pi_user_ran_is_played_unless_it_was_kept_from_the_model(expected
     assert after_running(excludeFromContext=True) == expected[0][-1] < after_running() - 2000
 
 
+@pytest.mark.slow
 def test_a_last_line_that_is_still_being_written_is_left_out_wherever_it_stops(play):
     whole = lines(CHAT[-2:]).encode()
     last = '{"a": [true, false, null, -1.5e+3], "é😀": "\\u00e9\\n"}'.encode()
@@ -154,6 +156,7 @@ def test_an_error_inside_a_log_names_its_line(play):
         play(lines([CODEX[0], *codex({"type": "function_call"})]))
 
 
+@pytest.mark.slow
 def test_a_long_abandoned_branch_and_a_reply_in_many_pieces_are_read():
     abandoned = [claude(f"x{n}", f"x{n - 1}" if n else "ask", "user", "x") for n in range(20_000)]
     pieces = [claude(f"p{n}", "lost" if n else "ask", "assistant", "word", "m") for n in range(20_000)]
@@ -168,6 +171,7 @@ def fields_of(value):
 
 @settings(max_examples=150)
 @given(st.sampled_from(list(LOGS)), st.integers(0), st.sampled_from([None, 7, "", [], [[]], {}, {"type": []}, [{}]]))
+@pytest.mark.slow
 def test_a_field_of_the_wrong_type_is_played_or_refused_and_never_a_crash(name, number, wrong):
     entries = copy.deepcopy(LOGS[name][0])
     fields = list(fields_of(entries))

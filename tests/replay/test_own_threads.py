@@ -21,6 +21,7 @@ from turngraph.storage.results import RESULTS
 
 
 @both_hosts
+@pytest.mark.slow
 def test_a_thread_replays_as_it_ran_and_is_left_alone(build, provider):
     agent = build(window=6000, engine=Masking(), system_prompt="Be careful. " * 200)
     provider.will(*fetches(16))

@@ -46,6 +46,7 @@ FILES = {
 
 
 @pytest.mark.parametrize("name", FILES)
+@pytest.mark.slow
 def test_every_format_gives_the_same_replay(tmp_path, name):
     (tmp_path / name).write_bytes(FILES[name])
     replay = replay_conversation(tmp_path / name, Settings(**SMALL))

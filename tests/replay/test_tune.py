@@ -18,6 +18,8 @@ from turngraph import InputError, ScriptedModel, Settings, compare_policies, rep
 from turngraph.cli.replay import tune as tune_command
 from turngraph.replay.tuning import tune
 
+pytestmark = pytest.mark.slow
+
 
 def chat(turns, words=150):
     return [{"role": role, "content": prose(words, n)} for n in range(turns) for role in ("user", "assistant")]

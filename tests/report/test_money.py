@@ -126,6 +126,7 @@ def test_a_sub_agent_is_counted_under_its_parent_and_small_calls_do_not_add_up_t
     assert "sub-agent researcher" in " ".join(repr(report).split())
 
 
+@pytest.mark.slow
 def test_a_background_summary_is_counted_once_and_only_for_its_own_agent(provider, model, home):
     builder, provider.default = StateGraph(MessagesState), prose(300)
     settings = Settings(context_window=12_000, max_output_tokens=500, home=home, prices={"test": RATES})

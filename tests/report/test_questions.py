@@ -23,7 +23,7 @@ from turngraph import (
     replay_conversation,
 )
 
-pytestmark = pytest.mark.xdist_group("browser")
+pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.slow]
 PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobile": True}
 KEY = "sk-" + "Ab1" * 10
 LINE = "return the total of all the open invoices"

@@ -11,6 +11,7 @@ from tests.support.talk import THREAD, fetch, fetches, history, say, thread
 from turngraph import InputError, ScriptedModel, Settings, add_context_agent, compress, context_report, delete_thread
 
 
+@pytest.mark.slow
 def test_the_parts_add_up_and_each_step_has_its_cost_and_cause(build, provider):
     agent = build(window=6000)
     provider.will(*fetches(20))
@@ -68,6 +69,7 @@ def test_the_page_stores_each_message_once_and_is_made_after_the_thread_is_gone(
     assert report.to_html().count("page 0 begins") == 1
 
 
+@pytest.mark.slow
 def test_an_embedded_agents_report_counts_past_500_events(home):
     replies = iter([AIMessage("", tool_calls=calls) for calls in [_large_calls(0), _large_calls(1)]] + ["Done."] * 2)
     settings = Settings(home=home, context_window=1_000_000, result_thresholds={"fetch": 150}, preview_chars=20)

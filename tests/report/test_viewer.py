@@ -9,7 +9,7 @@ from tests.support.provider import SUMMARY, call
 from tests.support.talk import IMAGE, THREAD, fetch, history, prose, say, thread
 from turngraph import OpenAIChat, compress, context_report, replay_conversation
 
-pytestmark = pytest.mark.xdist_group("browser")
+pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.slow]
 
 
 def expect_step(page, number):

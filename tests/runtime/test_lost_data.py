@@ -179,6 +179,7 @@ def test_a_link_to_the_database_shares_its_locks_and_no_lock_outlives_its_thread
     assert not list(home.glob("*-locks/*"))
 
 
+@pytest.mark.slow
 def test_a_parent_with_context_state_grows_by_the_same_amount_each_turn(provider, model, home):
     builder = StateGraph(ContextState).add_edge(START, "agent")
     add_context_agent(builder, "agent", model, [fetch], settings=Settings(context_window=8000))

@@ -55,6 +55,7 @@ def talk(agent, provider, turns=12, **options):
 
 @both_hosts
 @pytest.mark.parametrize("background_summaries", [True, False])
+@pytest.mark.slow
 def test_masked_text_is_in_no_request_of_any_kind(build, provider, background_summaries):
     agent = build([read_file], window=6000, middleware=[Mask()], background_summaries=background_summaries)
     provider.will(call("read_file", path="owner.py"))
@@ -85,6 +86,7 @@ def test_a_ref_to_a_masked_message_still_opens_it(build, provider):
 
 
 @both_hosts
+@pytest.mark.slow
 def test_a_routed_users_text_never_reaches_the_default_provider(build, provider, regional):
     @wrap_model_call
     def by_region(request, handler):
@@ -105,6 +107,7 @@ def test_a_routed_users_text_never_reaches_the_default_provider(build, provider,
 
 
 @pytest.mark.parametrize("is_explicit", [False, True])
+@pytest.mark.slow
 def test_a_hook_after_the_middleware_routes_a_summary_unless_its_model_was_named(
     provider, regional, model, is_explicit
 ):

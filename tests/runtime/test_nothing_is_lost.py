@@ -42,6 +42,7 @@ def read_the_end(request):
 
 
 @every_host
+@pytest.mark.slow
 def test_a_send_that_is_overtaken_is_kept_or_told(build, provider, saver):
     def slowly(_):
         thinking.set()
@@ -63,6 +64,7 @@ def test_a_send_that_is_overtaken_is_kept_or_told(build, provider, saver):
 
 
 @every_host
+@pytest.mark.slow
 def test_sends_that_start_together_lose_nothing_silently(build, provider, saver):
     def together(text):
         barrier.wait()
@@ -146,6 +148,7 @@ def test_a_spilled_result_outlasts_a_store_in_memory_and_goes_with_its_thread(bu
 
 
 @three_hosts
+@pytest.mark.slow
 def test_a_copied_thread_keeps_its_results_when_the_original_is_deleted(build, provider, saver):
     agent = build(checkpointer=saver)
     provider.will(call("fetch", page=77, words=30_000))

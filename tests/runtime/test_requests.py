@@ -53,6 +53,7 @@ def logged(agent, **options):
 
 @both_hosts
 @pytest.mark.parametrize("cache_marks", [False, True])
+@pytest.mark.slow
 def test_every_step_is_given_back_after_a_restart_with_other_tools(build, provider, cache_marks):
     seen, agent = Seen(), build(window=4000, cache_marks=cache_marks, background_summaries=False)
     provider.will(call("fetch", page=77, words=9000), *fetches(14), "First answer.", *fetches(3))
@@ -187,6 +188,7 @@ def test_a_fork_has_its_own_requests(build):
 
 
 @pytest.mark.parametrize("output", ["messages", "answer"])
+@pytest.mark.slow
 def test_an_embedded_agent_keeps_its_requests(provider, model, home, output):
     builder, seen = StateGraph(MessagesState), Seen()
     settings = Settings(context_window=4000, max_output_tokens=500, home=home, background_summaries=False)

@@ -49,6 +49,7 @@ def test_a_threads_limit_holds_across_restarts_until_it_is_raised(build, provide
 
 
 @three_hosts
+@pytest.mark.slow
 def test_summaries_and_asides_count_and_none_is_asked_for_at_the_limit(build, provider):
     agent = build(window=6000, max_thread_dollars=16, prices=A_DOLLAR_A_CALL, background_summaries=False)
     provider.default = prose(500)

@@ -201,6 +201,7 @@ def test_an_engine_is_handed_only_the_state_that_it_made(build, provider):
 
 
 @both_hosts
+@pytest.mark.slow
 def test_with_no_checkpointer_a_finished_run_leaves_no_search_index(build, provider):
     def indexes():
         gc.collect()

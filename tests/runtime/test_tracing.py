@@ -47,6 +47,7 @@ def test_astream_events_has_them_too(build):
     assert asyncio.run(names()) == ["turngraph.step"]
 
 
+@pytest.mark.slow
 def test_a_trace_shows_the_nine_nodes_and_each_compaction(build, provider):
     provider.will(*fetches(30))
     traced = spans(build(window=4000, background_summaries=False))
@@ -63,6 +64,7 @@ def test_a_trace_is_under_twice_the_size_of_create_agents(build, provider, model
     assert size(build()) < 2 * size(create_agent(model, [fetch]))
 
 
+@pytest.mark.slow
 def test_a_sub_agents_background_summaries_are_counted(build, provider, model):
     child = build(window=6000, checkpointer=None)
 

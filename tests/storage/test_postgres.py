@@ -2,12 +2,15 @@
 
 import re
 
+import pytest
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.store.postgres import PostgresStore
 
 from tests.support.provider import call
 from tests.support.talk import THREAD, fetches, python, say
 from turngraph import compress, delete_thread, steer
+
+pytestmark = pytest.mark.slow
 
 ASYNC_WORKER = """
 import asyncio, sys

@@ -19,6 +19,8 @@ from tests.support.talk import ROOT, prose, thread, transcript
 from tests.support.worker import agent_on, pool_for
 from turngraph import delete_user, erase, threads_of
 
+pytestmark = pytest.mark.slow
+
 HOSTS = ["graph", "middleware", "by hand"]
 
 

@@ -14,6 +14,8 @@ from tests.support.talk import THREAD, events, fetches, python, say, transcript
 from tests.support.victim import make_agent
 from turngraph import SqliteCheckpointer, StorageError, ThreadBusyError
 
+pytestmark = pytest.mark.slow
+
 ROUNDS = 12
 SECOND_PROCESS = """
 import sys

@@ -19,9 +19,11 @@ from turngraph import (
 )
 
 HOSTS = ["graph", "middleware"]
-both_hosts = pytest.mark.parametrize("host", HOSTS)
-three_hosts = pytest.mark.parametrize("host", [*HOSTS, "by hand"])
-every_host = pytest.mark.parametrize("host", [*HOSTS, "by hand", "embedded"])
+# `make quick` runs such a test in the graph alone.
+_OTHERS = [pytest.param(host, marks=pytest.mark.slow) for host in ("middleware", "by hand", "embedded")]
+both_hosts = pytest.mark.parametrize("host", ["graph", *_OTHERS[:1]])
+three_hosts = pytest.mark.parametrize("host", ["graph", *_OTHERS[:2]])
+every_host = pytest.mark.parametrize("host", ["graph", *_OTHERS])
 _OF_THE_HOST = ("system_prompt", "checkpointer", "store", "state_schema", "context_schema", "response_format", "name")
 
 

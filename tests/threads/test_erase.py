@@ -71,6 +71,7 @@ def with_a_card_everywhere(agent, provider):
 
 @every_host
 @pytest.mark.parametrize("kind", ["ours", "memory", "sqlite"])
+@pytest.mark.slow
 def test_erased_text_is_stored_nowhere_and_the_thread_goes_on(build, provider, home, kind):
     stock = {
         "memory": InMemorySaver,
@@ -96,6 +97,7 @@ def test_erased_text_is_stored_nowhere_and_the_thread_goes_on(build, provider, h
     assert not [request for request in provider.everything[first:] if "4111 1111" in json.dumps(request)]
 
 
+@pytest.mark.slow
 def test_the_compressed_pages_of_our_own_file_are_overwritten(build, provider, home):
     def old_values():
         with agent.checkpointer.database.reading() as db:
@@ -145,6 +147,7 @@ def test_a_paused_turn_can_be_resumed_after_an_erasure(build, provider):
 
 
 @three_hosts
+@pytest.mark.slow
 def test_an_erasure_that_is_stopped_at_any_write_is_finished_by_the_next(build, provider):
     class Killed(BaseException):
         pass

@@ -112,6 +112,7 @@ def test_a_destructive_tool_asks_even_if_it_is_deferred_async_and_added_later(bu
         ("../.env.example", None),
     ],
 )
+@pytest.mark.slow
 def test_read_file_asks_outside_the_project_and_for_credentials(start, provider, project, monkeypatch, path, why):
     monkeypatch.setenv("HOME", str(project.parent))
     names = ("../taxes.txt", ".env.local", ".env.example", ".git/config", "README.md", "app/main.py")

@@ -81,6 +81,7 @@ def test_an_endless_output_keeps_its_start_and_its_end(backend, monkeypatch):
 
 
 @every_backend
+@pytest.mark.slow
 def test_a_command_that_timed_out_has_stopped_with_its_children(backend, project):
     code, output = backend.run(SLEEPER, timeout=1.5)
     assert (code, output.split()[0]) == (124, b"begun")

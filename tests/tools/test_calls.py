@@ -122,6 +122,7 @@ def test_an_approval_never_reruns_or_loses_a_finished_sibling(build, provider, a
         (calls(("fetch", {"page": 1}), finish_reason="length"), "cut off"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_call_becomes_an_error_that_the_model_can_act_on(build, provider, reply, expected, streams):
     def broken() -> float:
         return 1 / 0

@@ -71,6 +71,7 @@ def test_search_splits_names_stems_words_and_reads_any_script(build, provider, q
 
 
 @both_hosts
+@pytest.mark.slow
 def test_an_exact_name_ranks_first_among_two_thousand_like_it(build, provider):
     tools = [stub(f"get_user_{n}", "get user, get the user") for n in range(2000)] + [stub("get_user", prose(80))]
     provider.will(call("tool_search", query="get_user"))
@@ -129,6 +130,7 @@ def test_a_bridged_call_gets_approval_injection_budgets_and_callbacks(build, pro
 
 
 @both_hosts
+@pytest.mark.slow
 def test_a_wrong_call_after_a_compaction_gets_the_schema_back(build, provider):
     provider.will(call("tool_describe", name="send_invoice"), *fetches(40))
     provider.will(call("tool_call", name="send_invoice", arguments={}), call("tool_call", name="invoice", arguments={}))
@@ -139,6 +141,7 @@ def test_a_wrong_call_after_a_compaction_gets_the_schema_back(build, provider):
 
 
 @both_hosts
+@pytest.mark.slow
 def test_langchain_mcp_adapters_tools_work_in_the_library(build, provider):
     server = {"transport": "stdio", "command": sys.executable, "args": [str(ROOT / "tests/support/mcp_server.py")]}
     tools = asyncio.run(MultiServerMCPClient({"sums": server}).get_tools())

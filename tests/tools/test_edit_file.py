@@ -43,6 +43,7 @@ def put(content, path="file"):
         ("", "cp1252", "\r"),
     ],
 )
+@pytest.mark.slow
 def test_a_file_keeps_its_encoding_its_line_ends_and_its_mode(use, project, mark, encoding, line_end):
     def saved(text):
         return (mark + text.replace("\n", line_end)).encode(encoding)
@@ -75,6 +76,7 @@ def test_lines_that_an_edit_does_not_touch_keep_their_bytes(use, project):
     ],
     ids=range(7),
 )
+@pytest.mark.slow
 def test_an_edit_that_cannot_be_made_changes_nothing_and_says_why(use, project, made, why):
     (project / "file").write_bytes(before := b"x = 1\ny = 1  # it\x92s one\n")
     assert why in use(made)

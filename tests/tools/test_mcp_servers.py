@@ -61,6 +61,7 @@ def test_the_servers_instructions_are_in_the_listing_and_beside_each_schema(turn
     assert json.dumps(provider.requests[0]["tools"]).count("Amounts are in cents.") == 1
 
 
+@pytest.mark.slow
 def test_a_tool_that_a_call_adds_can_be_called_at_the_next_step(turn):
     before, _, after = turn(bridged("balance"), bridged("sign_in"), bridged("balance"))
     assert before.startswith("Error")

@@ -50,6 +50,7 @@ def test_a_line_of_many_megabytes_is_measured_and_its_end_can_be_read(read, proj
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.slow
 def test_a_file_of_many_pieces_reads_the_same_in_any_encoding(read, project, small_pieces, encoding, line_end):
     mark = "\ufeff" if encoding == "utf-16-be" else ""
     (project / "file").write_bytes((mark + "".join(f"ré {n}😀{line_end}" for n in range(1, 61))).encode(encoding))
@@ -65,6 +66,7 @@ def test_a_file_that_ends_with_a_piece_promises_no_more(read, project, small_pie
     assert read() == "1\t" + "x" * 63
 
 
+@pytest.mark.slow
 def test_past_the_limit_of_one_read_nothing_is_claimed(read, project, small_pieces):
     (project / "file").write_text("x" * 9000)
     assert read().endswith("x… [at least 4,400 more characters]")

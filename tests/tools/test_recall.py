@@ -73,6 +73,7 @@ def test_with_embeddings_it_finds_by_meaning_and_embeds_each_message_once(talked
     assert embeddings.embedded.count(ANSWER) == 1
 
 
+@pytest.mark.slow
 def test_auto_recall_quotes_what_matches_and_later_requests_keep_it(talked, build, provider):
     talked(auto_recall=True).invoke(say("What is the tree by the gate called?"), THREAD)
     asked = provider.requests[-1]

@@ -97,6 +97,7 @@ def test_commands_are_searched_even_when_their_output_is_the_same(after):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_files_old_text_comes_with_word_that_it_has_changed(after, shown, later, note):
     use = after(shown, later)
     found = use(query="RETRY_CEILING", role="tool")

@@ -23,6 +23,7 @@ def giving(value):
 
 
 @both_hosts
+@pytest.mark.slow
 def test_five_megabytes_on_one_line_page_back_exactly(build, provider):
     whole = "".join(f"{n:x}é{' paragraph' * 9}" for n in range(60_000))[:5_000_000]
     agent, pages, refs = build([giving(whole)], window=200_000, max_output_chars=100_000), [], []
@@ -208,6 +209,7 @@ def test_with_no_checkpointer_results_last_for_the_run_and_home_stays_empty(buil
     ],
 )
 @both_hosts
+@pytest.mark.slow
 def test_recall_finds_spilled_text_in_any_script_and_read_result_opens_the_hit(build, provider, needle, query):
     def open_hit(request):
         ref, offset = re.search(r"ref (\w+), offset (\d+)", request.last).groups()
@@ -219,6 +221,7 @@ def test_recall_finds_spilled_text_in_any_script_and_read_result_opens_the_hit(b
 
 
 @both_hosts
+@pytest.mark.slow
 def test_recall_sees_compacted_history_but_no_other_thread_and_no_abandoned_fork(build, provider):
     agent = build(window=4000)
 
