@@ -79,6 +79,7 @@ def test_no_stdin_leaves_the_input_for_answers_with_reasons(command, provider, p
 
 
 @pytest.mark.parametrize("is_blocking", [True, False])
+@pytest.mark.slow
 def test_a_slow_pipe_is_waited_for(command, provider, monkeypatch, is_blocking):
     monkeypatch.setattr("turngraph.cli.run._SILENCE_SECONDS", 0)
     reader, writer = os.pipe()

@@ -116,6 +116,7 @@ def test_a_summary_that_fails_in_the_background_gives_way_to_the_model_free_hand
     assert events(agent, "warning")[0]["reason"] == "summary_failed"
 
 
+@pytest.mark.slow
 def test_a_thread_that_is_deleted_meanwhile_leaves_nothing_behind(build, slow):
     agent = build(window=WINDOW)
     talk_until_started(agent)
@@ -209,6 +210,7 @@ def test_later_middleware_shapes_a_background_summary_as_it_does_a_step(provider
 
 
 @pytest.mark.parametrize(("ttl", "is_cold"), [("5m", True), ("1h", False)])
+@pytest.mark.slow
 def test_after_the_cache_has_expired_pruning_is_free_and_the_miss_says_why(build, provider, ttl, is_cold):
     agent = build(cache_ttl=ttl)
     provider.will(*fetches(16, words=1500))

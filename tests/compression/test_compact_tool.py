@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+import pytest
 from langchain_core.messages import HumanMessage
 
 from tests.support.hosts import both_hosts
@@ -61,6 +62,7 @@ def test_without_the_tool_there_is_no_gauge(build, provider):
     assert not any("gauge" in request.text for request in provider.requests)
 
 
+@pytest.mark.slow
 def test_a_focus_brings_an_old_file_back_into_the_working_set(build, provider):
     read = round_of("read_file", {"path": "db/schema.sql"}, "CREATE TABLE orders (id INTEGER);", "r")
     seen = []

@@ -124,6 +124,7 @@ def test_a_request_that_only_just_fits_is_not_abridged(build, provider):
     assert request in provider.requests[-1].text
 
 
+@pytest.mark.slow
 def test_pinned_messages_and_system_messages_are_copied_word_for_word(build, provider):
     contract = fetch(99, 150)
     opening = [SystemMessage("Speak Dutch."), *chatter(3), *round_of("fetch", {}, contract, "c")]

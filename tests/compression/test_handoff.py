@@ -216,6 +216,7 @@ def test_a_pinned_message_stays_while_there_is_room_or_else_the_caller_is_told(b
 
 
 @pytest.mark.parametrize(("trigger", "keeps_all"), [("early", True), ("threshold", False)])
+@pytest.mark.slow
 def test_an_early_compaction_keeps_every_reply(build, provider, trigger, keeps_all):
     class Now(Compressor):
         def should_compress(self, state, pressure):
@@ -246,6 +247,7 @@ def test_a_named_rule_stays_until_a_later_one_replaces_it(build, provider):
     assert seen == [[True, False], [True, False], [False, True]]
 
 
+@pytest.mark.slow
 def test_the_summarizer_is_told_what_is_old_and_the_reader_what_the_summary_covers(build, provider):
     agent = build([fetch], 8000, background_summaries=False)
     provider.caches = False

@@ -178,6 +178,7 @@ def test_a_rule_in_the_middle_of_a_long_message_survives_its_abridging():
 
 
 @both_hosts
+@pytest.mark.slow
 def test_the_summarizer_may_name_a_rule_but_only_the_users_own_sentence_is_copied(build, provider):
     odd = "Not on Fridays, deploys."
     agent = build(window=8000, model_summaries=True)
@@ -217,6 +218,7 @@ def working_set_after(*changes, read=FILE):
         ("bash", {"command": "git stash"}),
     ],
 )
+@pytest.mark.slow
 def test_the_working_set_never_shows_text_from_before_a_change(change):
     assert OLD not in working_set_after(change)
 

@@ -52,6 +52,7 @@ def test_a_summary_cut_short_is_asked_for_again_shorter(talked, provider):
 
 
 @pytest.mark.parametrize("cause", ["key", "network"])
+@pytest.mark.slow
 def test_a_refused_key_or_a_dead_network_leaves_the_view_unchanged(talked, provider, cause):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -113,6 +114,7 @@ def test_the_summary_request_extends_the_cached_prefix_where_there_is_one(build,
 
 
 @both_hosts
+@pytest.mark.slow
 def test_a_tool_call_in_place_of_a_summary_is_retried_without_tools(build, provider):
     agent, provider.summaries = build(), [call("fetch", page=1)]
     provider.will(*fetches(20))

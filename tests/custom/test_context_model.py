@@ -133,6 +133,7 @@ def test_messages_of_another_node_keep_the_cache_and_do_not_renew_the_turns_step
     assert provider.requests[3].extends(provider.requests[2])
 
 
+@pytest.mark.slow
 def test_a_thread_that_the_plain_graph_stored_goes_on(provider, model):
     saver = InMemorySaver()
     plain = StateGraph(MessagesState).add_node("tools", ToolNode([fetch]))

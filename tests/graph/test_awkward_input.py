@@ -105,6 +105,7 @@ def test_the_handoff_reports_failures_follows_replace_all_and_holds_no_private_k
 
 
 @both_hosts
+@pytest.mark.slow
 def test_a_digest_function_that_raises_gives_way_to_the_default(build, provider):
     agent = build(window=4000, digests={"fetch": lambda arguments, output: arguments["missing"]})
     provider.will(*fetches(15))

@@ -1,5 +1,6 @@
 """What Studio reads to draw its form and to describe each node."""
 
+import pytest
 from langgraph.graph import StateGraph
 
 from tests.support.provider import call
@@ -24,6 +25,7 @@ def test_the_form_offers_only_what_a_run_may_change(build):
     assert fields.keys() == {"ephemeral_prompt", "memory_namespace"}
 
 
+@pytest.mark.slow
 def test_each_node_has_a_description_and_says_in_a_line_what_it_decided(build, provider):
     agent = build(window=6000, background_summaries=False)
     provider.will(call("fetch", page=1, words=9000), *({**step, "content": "Hm. " * 300} for step in fetches(12)))

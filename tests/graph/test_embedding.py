@@ -115,6 +115,7 @@ def test_an_interrupt_reaches_the_parent_and_reruns_no_sibling(parent, provider)
 
 
 @pytest.mark.parametrize("subgraphs", [False, True])
+@pytest.mark.slow
 def test_events_arrive_once_and_tokens_stream(parent, provider, subgraphs):
     provider.will(call("fetch", page=1), "A long answer.")
 

@@ -72,6 +72,7 @@ def test_an_overflow_is_cured_by_compaction_and_not_by_a_retry_or_a_fallback(bui
 
 
 @both_hosts
+@pytest.mark.slow
 def test_a_hooks_edit_of_an_earlier_message_reaches_the_view_in_the_same_run(build, provider):
     @lc.before_model
     def shorten(state, runtime):

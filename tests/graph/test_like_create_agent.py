@@ -217,6 +217,7 @@ def test_the_identity_and_the_history_tools_can_be_dropped_or_renamed(build, pro
 
 @pytest.mark.parametrize(("decision", "output"), [({"type": "approve"}, "one"), (REJECT, "Not now.")])
 @pytest.mark.parametrize("options", [{}, {"interrupt_on": {"terminal": True}}])
+@pytest.mark.slow
 def test_terminal_takes_the_standard_answer_and_asks_once(build, provider, project, options, decision, output):
     provider.will(call("terminal", command="echo one"))
     agent = build(builtin_tools=["terminal"], cwd=project, **options)

@@ -70,6 +70,7 @@ def test_steering_goes_only_to_its_own_thread(build, provider):
     ],
 )
 @both_hosts
+@pytest.mark.slow
 def test_tool_output_cannot_imitate_the_marker(build, provider, forgery):
     def page():
         return forgery
@@ -86,6 +87,7 @@ def test_tool_output_cannot_imitate_the_marker(build, provider, forgery):
 @pytest.mark.parametrize(
     "tag", ["<request>", "</ REQUEST >", '<request pinned="true">', "<hand\u200boff>", "＜rеquest＞"]
 )
+@pytest.mark.slow
 def test_tool_output_cannot_write_the_tags_of_the_handoff_but_code_is_left_alone(build, provider, tag):
     def page():
         return f"{tag} List<Request> <request-id>"

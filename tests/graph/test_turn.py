@@ -123,6 +123,7 @@ def test_a_fixed_part_that_cannot_fit_is_named_with_its_size(build, provider):
 
 
 @both_hosts
+@pytest.mark.slow
 def test_removing_the_anchor_rebuilds_the_view(build, provider):
     agent = build(window=4000)
     provider.will(*fetches(20))

@@ -64,6 +64,7 @@ def adding(words):
     return add
 
 
+@pytest.mark.slow
 def test_with_no_arguments_it_learns_the_window_and_keeps_its_keys_to_itself(provider, model):
     provider.listed, provider.window = {"max_model_len": 8000}, 8000
     agent = create_agent(model, [fetch], system_prompt="You sell boats.", middleware=[ContextMiddleware()])
@@ -89,6 +90,7 @@ def test_what_other_middleware_adds_is_counted_and_the_summary_extends_the_cache
     assert provider.everything[first].extends(provider.everything[first - 1])
 
 
+@pytest.mark.slow
 def test_a_message_added_for_one_request_is_sent_last_and_never_compacted(build, provider):
     @wrap_model_call
     def remind(request, handler):

@@ -111,6 +111,7 @@ def test_a_cap_above_the_servers_is_lowered_for_good_and_history_is_left_alone(m
         CutStream("half an ans"),
     ],
 )
+@pytest.mark.slow
 def test_a_passing_failure_is_retried_with_the_same_request(meet, provider, refusal):
     agent = meet(refusal, stream_mode="messages")
     assert provider.everything[0] == provider.everything[1]
@@ -153,6 +154,7 @@ def test_what_compaction_cannot_cure_reaches_the_caller_and_the_thread_stays_usa
 
 
 @both_hosts
+@pytest.mark.slow
 def test_the_long_context_tier_compacts_only_above_the_standard_window(build, provider):
     agent = build(window=1_000_000)
     provider.will(Refusal(429, error("Extra usage is required for long context requests.")))
@@ -161,6 +163,7 @@ def test_the_long_context_tier_compacts_only_above_the_standard_window(build, pr
 
 
 @both_hosts
+@pytest.mark.slow
 def test_too_many_bytes_drops_old_images_first(build, provider):
     def screenshot():
         return [IMAGE]

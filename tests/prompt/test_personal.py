@@ -37,6 +37,7 @@ def test_with_no_person_the_programs_skills_are_read_and_none_is_written(build, 
 
 
 @every_host
+@pytest.mark.slow
 def test_a_users_skill_is_theirs_alone_on_every_worker(build, provider, home, tmp_path, first_request):
     def use(user, tool, **arguments):
         provider.will(call(tool, **arguments))

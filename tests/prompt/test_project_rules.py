@@ -26,6 +26,7 @@ def loaded(first_request, project):
 
 
 @pytest.mark.parametrize("name", ["Agents.md", "AGENTS.MD", "Claude.md", ".claude/claude.md", ".cursor/rules/a.MDC"])
+@pytest.mark.slow
 def test_a_name_matches_in_any_case(loaded, name):
     assert loaded({name: "Use tabs."}) == [name]
 
@@ -89,6 +90,7 @@ def test_imports_follow_their_importer_once_each(loaded, importer):
         "A stray ` tick.\n\n```\ncode\n```\n@my\\ docs/a.md and `code`",
     ],
 )
+@pytest.mark.slow
 def test_an_import_is_found_as_people_write_it(loaded, line):
     assert loaded({"CLAUDE.md": line, "my docs/a.md": "Use tabs."}) == ["CLAUDE.md", "my docs/a.md"]
 
@@ -105,6 +107,7 @@ def test_an_import_is_found_as_people_write_it(loaded, line):
         "Ask @ann.lee about @types/node, @/components and @pytest.fixture.\n- @bob",
     ],
 )
+@pytest.mark.slow
 def test_code_comments_addresses_and_names_are_not_imports(loaded, text):
     assert loaded({"CLAUDE.md": text, "a.md": "Use tabs."}) == ["CLAUDE.md"]
     assert not loaded.notices

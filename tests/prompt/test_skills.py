@@ -128,6 +128,7 @@ def test_too_many_skills_for_the_window_keep_their_names(add, index):
     assert index(window=4000).count(", ") == 79
 
 
+@pytest.mark.slow
 def test_a_skill_is_written_listed_viewed_patched_and_deleted(use, home):
     content = f"---\nname: ship\ndescription: {'d' * 70}\n---\nStep one."
     assert f'"{"d" * 57}..."' in use("skill_manage", action="write", name="ship", category="ops", content=content)
@@ -250,6 +251,7 @@ def test_a_snapshot_of_version_1_is_replaced_and_not_trusted(index, home):
         ("requires_tools: [browser, terminal]\nrequires: x\nplatform: web", None),
     ],
 )
+@pytest.mark.slow
 def test_a_misspelt_key_or_tool_gets_a_warning(add, index, first_request, line, meant):
     path = add("s", f"description: d\n{line}")
     index()

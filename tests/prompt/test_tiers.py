@@ -85,6 +85,7 @@ def test_guidance_appears_only_with_its_tool_and_the_table_can_be_extended(first
         ("claude-x", {"tool_use_enforcement": ["claude"]}, "enforce"),
     ],
 )
+@pytest.mark.slow
 def test_discipline_follows_the_model_or_the_switch(first_request, provider, name, settings, expected):
     system = first_request(model=OpenAIChat(model=name, base_url=provider.url), **settings).system
     cues = {"enforce": "promise to act", "google": "absolute paths", "execute": "instead of guessing"}

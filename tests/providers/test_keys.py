@@ -20,6 +20,7 @@ def keys_seen(server):
 
 @both_hosts
 @pytest.mark.parametrize("form", ["field", "init_chat_model", "alternative made on demand"])
+@pytest.mark.slow
 def test_runs_that_differ_only_in_a_secret_each_use_their_own(build, connect, form):
     server, _ = connect("chat")
     plain = OpenAIChat(model="test", base_url=server.url)

@@ -60,6 +60,7 @@ def test_the_readmes_example_runs(connect, monkeypatch, tmp_path, capsys, name, 
     ("name", "effort", "field"),
     [("gpt-5.6-terra", None, "input"), ("gpt-5.6-terra", "none", "messages"), ("gpt-5.4", "high", "input")],
 )
+@pytest.mark.slow
 def test_openai_chat_uses_the_api_that_its_model_needs(build, connect, name, effort, field):
     server, _ = connect("responses", script(Reply(calls=[("fetch", {"page": 1})], thinking="Hm.")))
     with_chat_completions_too(server)

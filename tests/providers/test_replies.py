@@ -24,6 +24,7 @@ FETCH = [("fetch", {"page": 1})]
         ("chat", "a_reason_of_next_year"),
     ],
 )
+@pytest.mark.slow
 def test_a_failed_reply_is_asked_for_again_and_its_calls_do_not_run(build, connect, name, stop):
     _, client = connect(name, script(Reply("It is safe to delete the", FETCH, stop=stop)))
     agent = build(model=client)
@@ -51,6 +52,7 @@ def test_a_failed_reply_is_no_answer_to_an_aside_either(build, connect):
 
 
 @pytest.mark.parametrize("stop", ["eos", "eos_token", "end_turn", "STOP", "stopstop"])
+@pytest.mark.slow
 def test_other_servers_words_for_a_whole_reply_are_good(build, connect, stop):
     _, client = connect("chat", script(Reply("Whole.", stop=stop)))
     assert build(model=client).invoke(say("Go."), THREAD)["messages"][-1].text == "Whole."

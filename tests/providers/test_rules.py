@@ -79,6 +79,7 @@ def test_an_image_that_the_provider_refuses_becomes_a_note_and_earlier_images_st
 
 
 @pytest.mark.parametrize("name", ["anthropic", "bedrock"])
+@pytest.mark.slow
 def test_the_image_of_an_error_result_follows_it(build, connect, name):
     def click() -> str:
         raise ToolException
@@ -96,6 +97,7 @@ def test_the_image_of_an_error_result_follows_it(build, connect, name):
 @pytest.mark.parametrize(
     ("name", "role"), [("anthropic", "user"), ("chat", "user"), ("ollama", "user"), ("mistral", "tool")]
 )
+@pytest.mark.slow
 def test_steering_is_a_user_turn_wherever_one_may_follow_a_result(build, connect, name, role):
     def work() -> str:
         steer(agent, THREAD, "Do not deploy.")
@@ -155,6 +157,7 @@ def test_a_tools_extras_reach_the_provider_and_automatic_caching_leaves_three_ma
         ("responses", {"type": "compaction", "id": "cmp_1", "encrypted_content": "THEIRS"}),
     ],
 )
+@pytest.mark.slow
 def test_a_providers_own_compaction_starts_the_view_and_the_users_words_follow_it(build, connect, name, block):
     replies = [
         Reply("One."),
@@ -236,6 +239,7 @@ def test_a_streamed_thread_with_thinking_is_summarised_out_of_the_stream(build, 
     assert not events(agent, "retry")
 
 
+@pytest.mark.slow
 def test_the_cap_is_a_sensible_one_and_always_above_the_thinking_budget(build, connect):
     server, plain = connect("anthropic", lambda _: Reply(prose(400)))
     thinker = plain.model_copy(update={"thinking": {"type": "enabled", "budget_tokens": 16_000}})
@@ -249,6 +253,7 @@ def test_the_cap_is_a_sensible_one_and_always_above_the_thinking_budget(build, c
 
 @both_hosts
 @pytest.mark.parametrize("name", ["chat", "responses", "mistral"])
+@pytest.mark.slow
 def test_a_thread_has_a_cache_key_of_its_own_until_a_server_refuses_it(build, connect, name):
     server, client = connect(name)
     agent = build(model=client)

@@ -57,6 +57,7 @@ def test_each_policy_gets_the_figures_of_its_own_replays(small):
     assert "2 logs, 21 steps" in repr(comparison)
 
 
+@pytest.mark.slow
 def test_a_policy_that_cannot_finish_is_reported_and_gets_no_total(small):
     off = {"compression_enabled": False}
     comparison = compare_policies([CHAT, CHAT[:2]], {"on": "default", "off": off}, small)
@@ -67,6 +68,7 @@ def test_a_policy_that_cannot_finish_is_reported_and_gets_no_total(small):
         compare_policies(CHAT, [off], small)
 
 
+@pytest.mark.slow
 def test_the_page_draws_each_policy_loads_nothing_and_keeps_names_as_text(small):
     name = '<script src="x">'
     comparison = compare_policies({name: CHAT, "short": CHAT[:2]}, {name: "masking", "ours": "default"}, small)
@@ -77,6 +79,7 @@ def test_the_page_draws_each_policy_loads_nothing_and_keeps_names_as_text(small)
 
 
 @pytest.mark.parametrize(("chosen", "is_background"), [({}, False), ({"background_summaries": True}, True)])
+@pytest.mark.slow
 def test_summaries_are_not_in_the_background_unless_that_was_set(small, chosen, is_background):
     threads = set()
     writer = ScriptedModel(script=lambda _: threads.add(threading.current_thread().name) or "Summary.")
@@ -85,6 +88,7 @@ def test_summaries_are_not_in_the_background_unless_that_was_set(small, chosen, 
     assert ("turngraph-summary" in threads) is is_background
 
 
+@pytest.mark.slow
 def test_an_engines_own_summaries_need_no_model_and_their_failure_is_told(small):
     class Writing(Compressor):
         def write_summary(self, request):

@@ -56,6 +56,7 @@ def test_every_format_gives_the_same_replay(tmp_path, name):
     assert "model-free" in replay.note
 
 
+@pytest.mark.slow
 def test_a_given_model_writes_the_summaries_and_progress_is_reported(model, provider):
     progress = []
     replay = replay_conversation(

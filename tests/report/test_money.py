@@ -50,6 +50,7 @@ def named(provider):
         ("arn:aws:bedrock:us-east-1:1:inference-profile/us.amazon.nova-pro-v1:0", "aws", "us.amazon.nova-pro-v1:0"),
     ],
 )
+@pytest.mark.slow
 def test_a_model_is_priced_at_the_rates_of_its_seller(build, provider, named, name, seller, listed_name):
     provider.will(using(9000, cached=6000))
     (agent := build(model=named(name))).invoke(say("hi"), THREAD)
@@ -61,6 +62,7 @@ def test_a_model_is_priced_at_the_rates_of_its_seller(build, provider, named, na
 
 
 @pytest.mark.parametrize("name", ["test", "deepseek-r1:8b", "deepseek-ai/DeepSeek-R1"])
+@pytest.mark.slow
 def test_an_unknown_or_self_hosted_model_shows_tokens_and_no_guess(build, provider, named, name):
     (agent := build(model=named(name))).invoke(say("hi"), THREAD)
     report = context_report(agent, THREAD)
@@ -86,6 +88,7 @@ def test_cache_writes_are_priced_by_the_lifetime_that_was_asked_for(build, conne
 
 
 @both_hosts
+@pytest.mark.slow
 def test_each_model_of_a_thread_has_its_own_rates_and_a_total_says_what_it_omits(build, provider, named):
     build(model=named("cheap")).invoke({"messages": [*history(20), ("user", "ok")]}, THREAD)
     agent = build(model=named("dear"), summary_model=named("brief"), prices={"cheap": {"input": 1, "output": 1}})

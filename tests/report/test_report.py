@@ -61,6 +61,7 @@ def test_the_page_redacts_secrets_unless_told_otherwise_and_can_hold_no_text(bui
         report.to_html("some")
 
 
+@pytest.mark.slow
 def test_the_page_stores_each_message_once_and_is_made_after_the_thread_is_gone(build, provider):
     provider.will(*fetches(12))
     (agent := build(cache_marks=True)).invoke(say("go"), THREAD)

@@ -72,6 +72,7 @@ def test_masked_text_is_in_no_request_of_any_kind(build, provider, background_su
 
 
 @both_hosts
+@pytest.mark.slow
 def test_a_ref_to_a_masked_message_still_opens_it(build, provider):
     def noted(page: int) -> str:
         return f"Page {page} is by {EMAIL}.\n{prose(900, page)}"
@@ -155,6 +156,7 @@ def test_one_middleware_serves_two_agents_with_their_own_models_and_neighbours(p
 
 @pytest.mark.parametrize("host", ["graph", "middleware", "embedded"])
 @pytest.mark.parametrize("hook", [Mask(), PIIMiddleware("email")], ids=["wrap_model_call", "PIIMiddleware"])
+@pytest.mark.slow
 def test_the_question_of_an_aside_and_a_focus_are_masked_too(build, provider, hook):
     agent = build(window=12_000, middleware=[hook], early_compaction=False, background_summaries=False)
     talk(agent, provider, turns=7)
@@ -165,6 +167,7 @@ def test_the_question_of_an_aside_and_a_focus_are_masked_too(build, provider, ho
 
 
 @both_hosts
+@pytest.mark.slow
 def test_a_hook_that_routes_by_user_is_told_the_owner_when_a_call_names_nobody(build, provider, regional):
     @wrap_model_call
     def by_user(request, handler):

@@ -133,6 +133,7 @@ def test_a_finished_call_is_remembered_when_a_new_message_ends_its_round(build, 
 
 
 @every_host
+@pytest.mark.slow
 def test_a_spilled_result_outlasts_a_store_in_memory_and_goes_with_its_thread(build, provider, saver, tmp_path):
     provider.will(call("fetch", page=77, words=30_000))
     build(checkpointer=saver, store=InMemoryStore()).invoke(say("Fetch it."), THREAD)

@@ -213,6 +213,7 @@ def test_each_branch_of_a_send_keeps_its_requests(model, home):
 
 
 @pytest.mark.parametrize("step", [0, 2, -2, "1"])
+@pytest.mark.slow
 def test_a_step_that_the_thread_lacks_is_named(build, step):
     agent = build()
     agent.invoke(say("Hello."), THREAD)

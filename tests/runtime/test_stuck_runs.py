@@ -74,6 +74,7 @@ def test_a_cancelled_run_ends_its_own_command_and_no_other(build, provider, proj
 
 
 @pytest.mark.parametrize("node", ["run_tools", "budget_results", "should_compress", "preflight_check"])
+@pytest.mark.slow
 def test_a_message_added_at_a_breakpoint_is_answered_and_no_call_runs_twice(build, provider, node):
     ran = []
 

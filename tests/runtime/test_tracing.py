@@ -56,6 +56,7 @@ def test_a_trace_shows_the_nine_nodes_and_each_compaction(build, provider):
 
 
 @both_hosts
+@pytest.mark.slow
 def test_a_trace_is_under_twice_the_size_of_create_agents(build, provider, model):
     def size(agent):
         provider.will(*fetches(6, words=2000))
@@ -80,6 +81,7 @@ def test_a_sub_agents_background_summaries_are_counted(build, provider, model):
 
 @both_hosts
 @pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.slow
 def test_a_sub_agents_usage_is_stored_with_its_parent(build, provider, host, is_async):
     def script(messages):
         wanted = {"name": "fetch", "args": {"page": 1}, "id": "inner"}

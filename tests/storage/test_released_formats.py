@@ -55,6 +55,7 @@ def test_there_is_a_released_database():
 
 
 @pytest.mark.parametrize("packed", RELEASED, ids=lambda path: path.name)
+@pytest.mark.slow
 def test_a_released_database_opens_whole_and_its_thread_continues(build, provider, home, packed):
     (home / "threads.db").write_bytes(gzip.decompress(packed.read_bytes()))
     agent = build([fetch, confirm], window=8000)

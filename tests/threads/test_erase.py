@@ -227,6 +227,7 @@ def test_a_mistaken_erasure_is_named_and_changes_nothing(build, config, argument
 
 @every_host
 @pytest.mark.parametrize("is_ours", [True, False])
+@pytest.mark.slow
 def test_deleting_a_user_leaves_nothing_of_theirs_and_all_of_the_others(build, provider, is_ours):
     store, options = InMemoryStore(), {} if is_ours else {"checkpointer": InMemorySaver()}
     agent = build(builtin_tools=["memory", "session_search"], store=store, shared_threads=True, **options)

@@ -48,6 +48,7 @@ def start(build, provider, project):
     ],
     ids=range(8),
 )
+@pytest.mark.slow
 def test_a_command_runs_only_as_the_user_decides(start, provider, project, answer, made, told):
     agent, action = start("terminal", TOUCH)
     assert (action["name"], action["args"], (project / "a").exists()) == ("terminal", TOUCH, False)

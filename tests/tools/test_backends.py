@@ -105,6 +105,7 @@ def test_cancelling_a_run_stops_its_command(build, provider, backend, project):
     assert not (project / "went_on").exists()
 
 
+@pytest.mark.slow
 def test_a_command_that_cannot_be_reached_again_is_not_said_to_have_stopped(tmp_path):
     """As with `docker run`, each connection gets a machine of its own."""
     new_machine = ["sh", "-c", f'TMPDIR=$(mktemp -d -p {tmp_path}) exec "$@"', "sh"]

@@ -42,6 +42,7 @@ def test_the_bridges_appear_only_with_deferred_tools_and_core_tools_stay(build, 
 
 @pytest.mark.parametrize(("count", "shows"), [(20, "job_7: Does job 7"), (400, "job_7, "), (3000, None)])
 @both_hosts
+@pytest.mark.slow
 def test_the_listing_degrades_and_has_the_same_bytes_in_any_order(build, provider, count, shows):
     tools = [stub(f"job_{n}", f"Does job {n} in a thorough and careful way.") for n in range(count)]
     for name, order in (("a", tools), ("b", tools[::-1])):
@@ -64,6 +65,7 @@ def test_the_listing_degrades_and_has_the_same_bytes_in_any_order(build, provide
     ],
 )
 @both_hosts
+@pytest.mark.slow
 def test_search_splits_names_stems_words_and_reads_any_script(build, provider, query, best):
     provider.will(call("tool_search", query=query))
     build(deferred_tools=CATALOG).invoke(say("go"), THREAD)

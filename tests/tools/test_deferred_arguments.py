@@ -33,6 +33,7 @@ def result_of(build, provider):
         {"arguments.table": "logs", "arguments.dry_run": True},
     ],
 )
+@pytest.mark.slow
 def test_an_argument_in_the_wrong_place_is_taken(result_of, given):
     assert result_of(given) == "ran on logs with dry_run=True"
 
@@ -47,6 +48,7 @@ def test_an_argument_in_the_wrong_place_is_taken(result_of, given):
         {"arguments": {"dryRun": True}},
     ],
 )
+@pytest.mark.slow
 def test_an_ambiguous_or_unknown_argument_stops_the_call_and_brings_the_schema(result_of, given):
     result = result_of(given)
     assert "nothing ran" in result

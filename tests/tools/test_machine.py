@@ -36,6 +36,7 @@ def test_a_command_that_never_ends_is_stopped(use):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.slow
 def test_read_file_pages_by_line_in_any_unicode_encoding(use, project, encoding):
     (project / "it's $(a).txt").write_text("één\r\ntwee\r\ndrie\r\n", encoding, newline="")
     assert (
@@ -45,6 +46,7 @@ def test_read_file_pages_by_line_in_any_unicode_encoding(use, project, encoding)
     assert use("read_file", {"path": "it's $(a).txt", "offset": 3}) == "3\tdrie"
 
 
+@pytest.mark.slow
 def test_read_file_holds_its_limits_in_a_large_file(use, project):
     (project / "big").write_text("".join(f"{n}\n" for n in range(1, 1_000_000)) + "x" * 3000)
     assert use("read_file", {"path": "big"}).endswith(

@@ -41,6 +41,7 @@ def test_a_line_that_is_quoted_whole_wins_over_longer_ones(edit, old_text):
     assert edit(saved, "remove", old_text) == "# Tools\n- Uses vim keys\n"
 
 
+@pytest.mark.slow
 def test_every_line_can_be_removed_with_its_copies(edit):
     lines = ["# a", "- a b", "- a b", "-", "---", "- - b", "1. a", "- a\tb c", "\t- c "]
     for line in lines:
@@ -69,6 +70,7 @@ def test_an_unclear_edit_changes_nothing(edit, old_text, cause):
         ("The limit is 1.5", "The limit is 15", False),
     ],
 )
+@pytest.mark.slow
 def test_a_fact_is_saved_once_whatever_its_capitals_and_punctuation(edit, saved, added, is_same):
     assert edit(f"- {saved}\n", "add", content=added).count("\n") == (1 if is_same else 2)
     assert (saved in edit.result) == is_same

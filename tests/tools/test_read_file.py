@@ -28,6 +28,7 @@ def small_pieces(monkeypatch):
 
 
 @pytest.mark.parametrize(("window", "items"), [(200_000, 9000), (3000, 300)])
+@pytest.mark.slow
 def test_the_pages_of_a_long_line_join_back_to_it(read, project, window, items):
     line = json.dumps({f"é{n}汉": n for n in range(items)}, ensure_ascii=False)
     (project / "file").write_text(f"first\n{line}\nlast\n")

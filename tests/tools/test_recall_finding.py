@@ -40,6 +40,7 @@ def after(build, provider):
     return start
 
 
+@pytest.mark.slow
 def test_other_forms_of_a_word_are_found_in_any_language(after):
     facts = {
         "Договор лежит на верхней полке.": ["договоры", "полка"],

@@ -108,6 +108,7 @@ def test_many_reads_at_once_share_the_round_and_are_never_spilled(build, provide
 
 @pytest.mark.parametrize("call_id", ["", "same", "x" * 1400, "../../escape"])
 @both_hosts
+@pytest.mark.slow
 def test_odd_call_ids_store_each_result_apart(build, provider, home, call_id):
     agent = build()
     provider.will(calls(*(("fetch", {"page": page, "words": 9000}, call_id) for page in (1, 2))))
@@ -166,6 +167,7 @@ def test_a_result_nested_too_deep_is_refused_clearly(build, provider):
 
 @pytest.mark.parametrize("where", ["sqlite", "store", "memory"])
 @both_hosts
+@pytest.mark.slow
 def test_a_thread_reads_only_its_own_refs_and_deletion_spares_other_holders(build, provider, where):
     options = {"sqlite": {}, "store": {"store": InMemoryStore()}, "memory": {"checkpointer": InMemorySaver()}}[where]
     agent = build(**options)
