@@ -50,7 +50,7 @@ def small():
 def test_the_address_follows_the_step_and_says_when_it_names_none(report, open_page):
     page = open_page(report.to_html())
     page.keyboard.press("ArrowLeft")
-    assert page.url.endswith("#step=16")
+    expect(page).to_have_url(re.compile("#step=16$"))
     page.reload()
     expect_step(page, 16)
     for wrong in ("99", "0", "two", "1.5"):
