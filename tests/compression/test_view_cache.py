@@ -1,5 +1,6 @@
 """The view that is appended to is always the view that would be built anew."""
 
+import copy
 import gc
 import weakref
 
@@ -17,7 +18,7 @@ from turngraph.state.caches import forget_thread
 from turngraph.state.messages import STEERING, checksum, fingerprint, point_at
 
 ADDED = ["user", "steering", "system", "reply", "calls", "calls", "result", "result", "result"]
-CHANGES = ["edit", "edit_in_place", "remove", "fork", "prune", "cut", "reload"]
+CHANGES = ["edit", "edit_in_place", "edit_deep", "remove", "fork", "prune", "cut", "reload"]
 
 
 def new_message(kind, number, name):
@@ -37,6 +38,9 @@ def changed(kind, at, transcript, record):
         transcript[at] = transcript[at].model_copy(update={"content": "edited"})
     elif kind == "edit_in_place":
         transcript[at].content += "!"
+    elif kind == "edit_deep":
+        for call in getattr(transcript[at], "tool_calls", ()):
+            call["args"]["page"] = len(transcript)
     elif kind == "remove":
         del transcript[at]
     elif kind == "fork":
@@ -68,7 +72,7 @@ def test_it_equals_a_fresh_view_through_edits_forks_and_compactions(moves):
         if number % 4 == 3:  # Several messages may come between two steps.
             continue
         view = cache.view_of(transcript, record, "t")
-        fresh = view_of(transcript, record)
+        fresh = view_of(copy.deepcopy(transcript), record)
         assert view.messages == fresh
         assert view.tokens == count_messages(fresh)
         for count in (None, 0, number % 9):
@@ -79,11 +83,20 @@ def test_a_forgotten_thread_leaves_no_message_in_memory_and_other_threads_keep_t
     cache = ViewCache()
     gone = [HumanMessage("secret", id="1")]
     kept = [HumanMessage("other", id="1")]
-    cache.view_of(gone, {}, "gone")
+    message = weakref.ref(cache.view_of(gone, {}, "gone").messages[0])
     view = cache.view_of(kept, {}, "kept")
-    message = weakref.ref(gone.pop())
     assert message() is not None
     forget_thread("gone")
     gc.collect()
     assert message() is None
     assert cache.view_of(kept, {}, "kept") is view
+
+
+def test_messages_that_a_checkpointer_has_read_again_keep_their_view():
+    cache = ViewCache()
+    transcript = [new_message(kind, 0, kind) for kind in ("user", "calls", "result")]
+    view = cache.view_of(transcript, {}, "t")
+    reloaded = copy.deepcopy(transcript)
+    transcript[1].tool_calls[0]["args"]["page"] = "changed by the caller, and never saved"
+    assert cache.view_of(reloaded, {}, "t") is view
+    assert view.messages[1].tool_calls[0]["args"] == {}

@@ -162,7 +162,7 @@ class NextRequest:
         digests = run.setup.digests
         redactor = run.setup.redactor
         return CompactionJob(
-            thread.transcript,
+            run.views.cache.copies_of(thread.transcript, run.thread_id),
             thread.record,
             limits,
             run.settings,

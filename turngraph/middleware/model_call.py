@@ -151,7 +151,7 @@ class _Watcher(BaseCallbackHandler):
         parameters = details.get("invocation_params") or {}
         added = count_messages(messages[0]) - count_messages(sent.all_messages)
         tools = parameters.get("tools") or ()
-        self._changes = {"messages": messages[0]}
+        self._changes = {"messages": messages[0], "memo": None}  # They may have been edited in place.
         if len(tools) != len(sent.offer.tools):  # The same tools in the provider's own format are not an addition.
             self._changes |= {"tools": tools, "tools_checksum": checksum(as_json(tools))}
             added += count_text(as_json(tools)) - sent.offer.tokens

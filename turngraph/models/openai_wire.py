@@ -24,6 +24,7 @@ Json = dict[str, Any]
 
 _ECHOED = ("reasoning_content", "reasoning_details")
 """Fields of a reply that DeepSeek and OpenRouter need sent back."""
+_PLAIN_ROLES: dict[type, str] = {HumanMessage: "user", AIMessage: "assistant"}
 CALL_EXTRAS = "tool_call_extras"
 """Gemini's thought signatures, by call id."""
 
@@ -56,8 +57,10 @@ def with_media_after_results(messages: Sequence[Any], stays: Callable[[Any], boo
 
 
 def _message(message: BaseMessage) -> Json:
-    if type(message) is HumanMessage and isinstance(message.content, str):  # spares three slow checks of its class
-        return {"role": "user", "content": message.content}
+    fields = message.__dict__
+    has_more = fields["additional_kwargs"] or fields.get("tool_calls") or fields.get("invalid_tool_calls")
+    if not has_more and type(message) in _PLAIN_ROLES and isinstance(fields["content"], str):
+        return {"role": _PLAIN_ROLES[type(message)], "content": fields["content"]}  # A long chat has thousands.
     if isinstance(message, AIMessage):
         return _assistant(message)
     content = message.content if isinstance(message.content, str) else [_block(block) for block in message.content]
@@ -74,7 +77,7 @@ def _assistant(message: AIMessage) -> Json:
     )
     entry: Json = {"role": "assistant", "content": content or ""}
     kept = message.additional_kwargs
-    if (message.tool_calls or message.invalid_tool_calls) and (calls := calls_of(message)):
+    if calls := calls_of(message):
         entry["content"] = content or None
         entry["tool_calls"] = [
             {
@@ -85,8 +88,6 @@ def _assistant(message: AIMessage) -> Json:
             | kept.get(CALL_EXTRAS, {}).get(call["id"], {})
             for call in calls
         ]
-    if not kept:
-        return entry
     return entry | {field: kept[field] for field in _ECHOED if field in kept}
 
 

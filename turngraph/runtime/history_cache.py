@@ -11,7 +11,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.base import DeltaChannelHistory, PendingWrite
 
-_IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
+from turngraph.state.messages import plain_copy
 
 
 class CachedHistory:
@@ -55,17 +55,7 @@ class CachedHistory:
                 continue
             fields = value.__dict__ if isinstance(value, BaseMessage) else value  # dicts compare far faster
             try:
-                self._originals.append(_copied(fields))
+                self._originals.append(plain_copy(fields, copy.deepcopy))
             except (TypeError, copy.Error):
                 self._can_watch = False
             self._shared.append(fields)
-
-
-def _copied(value: Any) -> Any:
-    """A deep copy, made several times faster for the plain values that nearly all of a checkpoint is."""
-    kind = type(value)
-    if kind is dict:
-        return {key: _copied(part) for key, part in value.items()}
-    if kind is list:
-        return list(map(_copied, value))
-    return value if kind in _IMMUTABLE else copy.deepcopy(value)

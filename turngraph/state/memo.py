@@ -4,83 +4,97 @@ import operator
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from functools import wraps
-from itertools import compress, count, repeat
+from itertools import compress, count
 from typing import Any, TypeVar
 
 from langchain_core.messages import AnyMessage
 
 K = TypeVar("K")
 T = TypeVar("T")
-_FIELDS = operator.attrgetter("__dict__")
-_CONTENT = operator.itemgetter("content")
+
+
+class _Known(weakref.ref[AnyMessage]):
+    """The facts about one message, with the content and the calls that it had when they were found."""
+
+    __slots__ = ("calls", "content", "facts", "key")
+    key: int
+    content: Any
+    calls: Any
+    facts: dict[Hashable, Any]
+
+
+_known: dict[int, _Known] = {}
+
+
+def _forget(known: Any, table: dict[int, _Known] = _known) -> None:
+    """The table is bound here, since a module's names are gone when the last messages are freed at exit."""
+    table.pop(known.key, None)
+
+
+def _facts_of(message: AnyMessage) -> dict[Hashable, Any]:
+    fields = message.__dict__
+    known = _known.get(id(message))
+    if known is None or known.content is not fields["content"] or known.calls is not fields.get("tool_calls"):
+        known = _Known(message, _forget)
+        known.key = id(message)
+        known.content = fields["content"]
+        known.calls = fields.get("tool_calls")
+        known.facts = {}
+        _known[known.key] = known
+    return known.facts
 
 
 def per_message(compute: Callable[[AnyMessage], T]) -> Callable[[AnyMessage], T]:
     """Compute once for each message, and again if it is given new content or calls.
 
-    Every step walks the whole view, so without this a step's cost grows with the text in it.
     The value must not refer to the message, or neither is ever freed.
     """
-    known: dict[int, tuple[Any, Any, T, Any]] = {}
 
     @wraps(compute)
     def remembered(message: AnyMessage) -> T:
-        key = id(message)
-        fields = message.__dict__
-        entry = known.get(key)
-        if entry is None or entry[0] is not fields["content"] or entry[1] is not fields.get("tool_calls"):
-            forget = weakref.ref(message, lambda _: known.pop(key, None))
-            entry = known[key] = (fields["content"], fields.get("tool_calls"), compute(message), forget)
-        return entry[2]
+        facts: dict[Hashable, T] = _facts_of(message)
+        if compute not in facts:
+            facts[compute] = compute(message)
+        return facts[compute]
 
     return remembered
 
 
 def per_message_and(compute: Callable[[AnyMessage, K], T]) -> Callable[[AnyMessage, K], T]:
     """The same for a fact that also depends on a second, hashable argument."""
-    table: Callable[[AnyMessage], dict[K, T]] = per_message(lambda _: {})
 
     @wraps(compute)
-    def remembered(message: AnyMessage, key: K) -> T:
-        known = table(message)
-        if key not in known:
-            known[key] = compute(message, key)
-        return known[key]
+    def remembered(message: AnyMessage, argument: K) -> T:
+        facts: dict[Hashable, T] = _facts_of(message)
+        key = (compute, argument)
+        if key not in facts:
+            facts[key] = compute(message, argument)
+        return facts[key]
 
     return remembered
 
 
-class Snapshot:
-    """Which objects some messages are, and which their content and calls. Any edit makes one of those another."""
-
-    def __init__(self, messages: Sequence[AnyMessage]) -> None:
-        fields = list(map(_FIELDS, messages))
-        self._parts = (fields, list(map(_CONTENT, fields)), list(map(dict.get, fields, repeat("tool_calls"))))
-
-    def __len__(self) -> int:
-        return len(self._parts[0])
-
-    def shared_with(self, other: "Snapshot") -> int:
-        """How many first messages are the same in both. No Python code runs for each, so it is quick for thousands."""
-        shortest = min(len(self), len(other))
-        return min(
-            next(compress(count(), map(operator.is_not, ours, theirs)), shortest)
-            for ours, theirs in zip(self._parts, other._parts, strict=True)
-        )
+def common_start(first: Sequence[Any], second: Sequence[Any], differ: Callable[[Any, Any], bool] = operator.ne) -> int:
+    """How many first items are the same in both. No Python code runs for each, so it is quick for thousands."""
+    return next(compress(count(), map(differ, first, second)), min(len(first), len(second)))
 
 
 class ListMemo:
-    """For work on each message of a list that mostly grows at its end: only the new messages are worked on."""
+    """For work on each message of a list that mostly grows at its end: only the new messages are worked on.
+
+    A message counts as unchanged while it is the same object, so the messages must be ones that nobody else edits.
+    """
 
     def __init__(self) -> None:
-        self._last: dict[str, tuple[Hashable, Snapshot, list[Any]]] = {}
+        self._last: dict[str, tuple[Hashable, list[AnyMessage], list[Any]]] = {}
+        self.last_logged: tuple[object, list[str]] = (None, [])
+        """The newest entry in the log of requests, and the hashes of all its messages."""
 
     def map(self, job: str, key: Hashable, messages: Sequence[AnyMessage], compute: Callable[[int], T]) -> list[T]:
-        """`compute` is given a message's index. `key` is all that it depends on besides that message."""
-        snapshot = Snapshot(messages)
+        """`compute` is given an index. `key` is all that it depends on besides the messages up to there."""
         results: list[T] = []
         if (last := self._last.get(job)) and last[0] == key:
-            results = last[2][: snapshot.shared_with(last[1])]
+            results = last[2][: common_start(messages, last[1], operator.is_not)]
         results += map(compute, range(len(results), len(messages)))
-        self._last[job] = (key, snapshot, results)
+        self._last[job] = (key, list(messages), results)
         return results.copy()

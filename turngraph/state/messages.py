@@ -42,6 +42,7 @@ MAX_NESTING = 100
 
 CALL_BLOCKS = {"tool_use", "tool_call", "function_call", "invalid_tool_call"}
 """Content blocks in which providers keep their own copy of a call."""
+_IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
 _MEDIA_TYPES = {
     "image",
     "image_url",
@@ -174,6 +175,16 @@ def with_valid_unicode(value: Any) -> Any:
 
 def _parts_of(container: Any) -> Iterable[Any]:
     return chain(container, container.values()) if isinstance(container, dict) else container
+
+
+def plain_copy(value: Any, copy_other: Callable[[Any], Any] = lambda other: other) -> Any:
+    """A deep copy of dicts and lists, several times faster than `deepcopy`."""
+    kind = type(value)
+    if kind is dict:
+        return {key: plain_copy(part, copy_other) for key, part in value.items()}
+    if kind is list:
+        return [plain_copy(part, copy_other) for part in value]
+    return value if kind in _IMMUTABLE else copy_other(value)
 
 
 def as_json(value: Any) -> str:

@@ -1,7 +1,7 @@
 """The view as one provider takes it: only its own reasoning, only media that it accepts, and roles in its order."""
 
 from collections.abc import Collection, Sequence
-from itertools import pairwise
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -62,20 +62,31 @@ def adapted_history(
         return adapted(history[index], provider, past, index < unchanged_from).message or history[index]
 
     key = (provider.identity, frozenset(past.plain), past.has_one_model, unchanged_from)
-    messages = (memo or ListMemo()).map("adapted", key, history, form_of)
+    memo = memo or ListMemo()
+    messages = memo.map("adapted", key, history, form_of)
+    if not any(memo.map("may move", None, messages, partial(_may_move, messages))):
+        return messages
     if not provider.takes_user_after_results:
         messages = with_user_inside_results(messages)
     return _block_first(with_media_after_results(messages, provider.keeps_media_in))
 
 
+def _may_move(history: Sequence[AnyMessage], index: int) -> bool:
+    """Whether a provider may need this message, or some of its blocks, in another place."""
+    return isinstance(history[index].content, list) or (
+        index > 0 and _is_out_of_turn(history[index - 1], history[index])
+    )
+
+
+def _is_out_of_turn(earlier: AnyMessage, message: AnyMessage) -> bool:
+    return message.type == "human" and earlier.type in ("tool", "human")
+
+
 def with_user_inside_results(history: Sequence[AnyMessage]) -> list[AnyMessage]:
     """For templates in which only the assistant may speak after a result or a user."""
-    speakers = list(map(attrgetter("type"), history))
-    if {("tool", "human"), ("human", "human")}.isdisjoint(pairwise(speakers)):
-        return list(history)
     arranged: list[AnyMessage] = []
     for message in history:
-        if arranged and isinstance(message, HumanMessage) and arranged[-1].type in ("tool", "human"):
+        if arranged and _is_out_of_turn(arranged[-1], message):
             arranged[-1] = joined(arranged[-1], message)
         else:
             arranged.append(message)

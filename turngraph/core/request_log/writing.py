@@ -1,10 +1,9 @@
 """Adding a request to the log, as its difference from the last one and from the transcript."""
 
-import operator
 import re
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import chain, compress, count
+from itertools import chain
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AnyMessage, SystemMessage
@@ -12,7 +11,7 @@ from langchain_core.messages import AnyMessage, SystemMessage
 from turngraph.compression.redaction import redact_secrets
 from turngraph.core.request_log.format import LOG_VERSION, Fields, described, hash_of, packed
 from turngraph.models.cache_marks import split_marks
-from turngraph.state.memo import ListMemo
+from turngraph.state.memo import ListMemo, common_start
 from turngraph.state.messages import as_json, blocks_of, checksum, is_text
 from turngraph.state.records import LoggedRequest
 
@@ -57,12 +56,15 @@ def entry_for(
     if sent.ephemeral_prompt:
         details["ephemeral"] = True
 
-    before = _last_hashes(log)
-    hashes = (sent.memo or ListMemo()).map("hashes", None, messages, lambda index: hash_of(messages[index]))
-    kept = next(compress(count(), map(operator.ne, before, hashes)), min(len(before), len(hashes)))
+    memo = sent.memo or ListMemo()
+    remembered, before = memo.last_logged
+    if last != remembered:
+        before = _last_hashes(log)
+    hashes = memo.map("hashes", None, messages, lambda index: hash_of(messages[index]))
+    kept = common_start(before, hashes)
     kept = kept if 2 * kept >= len(before) else 0  # A fresh start bounds how far back `_last_hashes` must look.
-    known = set(before)
-    new = [None if key in known else message for key, message in zip(hashes[kept:], messages[kept:], strict=True)]
+    unknown = set(hashes[kept:]).difference(before)
+    new = [message if key in unknown else None for key, message in zip(hashes[kept:], messages[kept:], strict=True)]
     stored = _by_id(transcript, {message.id for message in new if message and message.id})
     details["messages"] = [message and described(message, stored.get((message.id, message.type))) for message in new]
 
@@ -80,6 +82,7 @@ def entry_for(
         call=call,
         details=packed(details),
     )
+    memo.last_logged = (entry, hashes)
     return {**entry, "failed": True} if sent.has_failed else entry
 
 
