@@ -63,7 +63,7 @@ def limits_for(window: int, cap: int | None, settings: Settings, learned: Learne
     return Limits(window, reserve, cap, threshold_for(prompt_space, settings.compression_threshold), usable)
 
 
-def _unless_spilled(message: AnyMessage) -> AnyMessage | None:
+def unless_spilled(message: AnyMessage) -> AnyMessage | None:
     return None if spill_of(message) else message
 
 
@@ -82,7 +82,7 @@ class CompactionJob:
     digesters: Mapping[str, Digester] = field(default_factory=dict)
     redact: Redactor = redact_secrets
     tool_names: ToolNames = USUAL_NAMES
-    whole: Unspill = _unless_spilled
+    whole: Unspill = unless_spilled
     is_cold: bool = False
     """The cache has expired, so a summary would have to read the whole history at full price."""
     summarized: int | None = None

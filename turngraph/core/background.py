@@ -33,7 +33,9 @@ HEAD_START_SECONDS = 0.25
 """A model that answers within this, as a scripted one does, has its calls in the same order as with no background."""
 MAX_SECONDS = 300
 """A summary that takes longer is given up, and asked for again when it is needed."""
-LEASE_SECONDS, _RENEW_SECONDS, _POLL_SECONDS = 10, 3, 0.05
+LEASE_SECONDS = 10
+_RENEW_SECONDS = 3
+_POLL_SECONDS = 0.05
 
 _running: dict[tuple[str, str], threading.Event] = {}
 _running_lock = threading.Lock()
@@ -64,7 +66,7 @@ def without_lost_summary(run: Run, thread: ThreadState) -> ThreadState:
     if not run.settings.background_summaries or not thread.meter.get("steps"):
         return thread
     if not progress(run, thread):
-        thread = thread.with_meter(meters.without_started_summary(thread.meter))
+        thread = meters.without_started_summary(thread)
     report_unused(run, thread)
     return thread
 
@@ -73,10 +75,10 @@ def start(job: SummaryJob, sender: Sender) -> Steps[ThreadState]:
     """Nothing is started if there is no place for another worker, or if the shelf fails."""
     run = job.request.run
     name = (run.thread_id, job.started["key"])
-    noted = job.request.thread.with_meter(meters.with_started_summary(job.request.thread.meter, job.started))
+    noted = job.request.thread.noting(started_summary=job.started)
     if (earlier := progress(run, noted)) and not (earlier.written and earlier.written["error"]):
         return noted  # A step that failed had started this very summary.
-    thread = job.request.thread.with_meter(meters.without_started_summary(job.request.thread.meter))
+    thread = meters.without_started_summary(job.request.thread)
     report_unused(run, thread)
     with _running_lock:
         if len(_running) >= MAX_RUNNING:

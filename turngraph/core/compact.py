@@ -51,10 +51,10 @@ def prune(run: Run, thread: ThreadState, trigger: Trigger, focus: str | None = N
     if not thread.transcript:
         return conclude(run, thread, trigger, None, [], _NOTHING)
     if trigger == "manual":
-        thread = thread.with_meter(meters.without_cooldown(thread.meter))
+        thread = thread.forgetting("cooldown_until")
     else:
         fixed = NextRequest(run, thread).fixed_tokens
-        thread = with_space_for_history(run, thread.with_meter(meters.after_pass(thread.meter)))
+        thread = with_space_for_history(run, thread.counting("passes"))
         if NextRequest(run, thread).fixed_tokens < fixed:
             return conclude(run, thread, trigger, None, ["rebuild_prompt"], "the prompt was cut to the smaller window")
     request = NextRequest(run, thread)
@@ -82,14 +82,13 @@ def prune(run: Run, thread: ThreadState, trigger: Trigger, focus: str | None = N
             raise cannot_shrink(why)
         if trigger != "manual":  # Tell the engine, as the next response would have, that this saved nothing.
             pressure = request.pressure(request.tokens, "response", request.tokens)
-            state = run.engine.update_from_response(meters.engine_state(run, thread.meter), pressure)
-            thread = thread.with_meter(meters.with_engine_state(run, thread.meter, state))
+            thread = meters.with_engine_told(run, thread, pressure)
             return conclude(run, thread, trigger, plan.record, plan.stages)
         if not plan.summarize:
             return conclude(run, thread, trigger, None, [], _NOTHING)
     if not (plan.summarize and run.settings.model_summaries):
         return conclude(run, thread, trigger, plan.record, plan.stages)
-    if meters.is_cooling_down(thread.meter) or thread.meter.get("passes", 0) >= MAX_PASSES:
+    if thread.is_cooling_down or thread.meter.get("passes", 0) >= MAX_PASSES:
         note = "the request had to fit now, so no summary was asked for"
         return conclude(run, thread, trigger, plan.record, plan.stages, note)
     pending = Pass(trigger=trigger, focus=focus, draft=plan.record, stages=list(plan.stages))
@@ -142,7 +141,7 @@ def conclude(
 ) -> Outcome[Pass]:
     """Commit `record` if it saves anything, and report what happened. With no record, the view stays as it is."""
     if not (under_way := background.progress(run, thread)) or under_way.written:
-        thread = thread.with_meter(meters.without_started_summary(thread.meter))
+        thread = meters.without_started_summary(thread)
     before = NextRequest(run, thread)
     old = thread.record
     tokens_before = before.tokens
@@ -153,12 +152,12 @@ def conclude(
         note = note or "it would have saved nothing, so it was discarded"
     if record is not None:
         record = record if "summary" in stages else with_gap_noted(record, old, thread.transcript)
-        meter = meters.after_compaction(thread.meter, tokens_before, trigger in ("manual", "provider", "cold"))
+        thread = meters.after_compaction(thread, tokens_before, trigger in ("manual", "provider", "cold"))
         if is_rereading(thread.transcript, old):
-            meter = meters.warn_once(run, meter, "rereading", _REREADING)
+            thread = meters.warn_once(run, thread, "rereading", _REREADING)
         if count := count_not_whole(thread.transcript, record):
-            meter = meters.warn_once(run, meter, "pinned_cut", _PINNED_CUT.format(count=count))
-        thread = replace(thread, compaction=record, meter=meter)
+            thread = meters.warn_once(run, thread, "pinned_cut", _PINNED_CUT.format(count=count))
+        thread = replace(thread, compaction=record)
     after = NextRequest(run, thread)
     transcript = thread.transcript
     kept = set(indexes_in_view(transcript, thread.record))

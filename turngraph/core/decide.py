@@ -15,8 +15,10 @@ from turngraph.core.thread import Outcome, Run, ThreadState
 from turngraph.state.messages import fingerprint
 from turngraph.state.records import Replacement, Trigger
 
-STEPS_AHEAD, MAX_LEAD = 4, 0.2
-"""A summary starts this many steps before the threshold, but no more than this share of the threshold before it."""
+STEPS_AHEAD = 4
+"""A summary starts this many steps before the threshold."""
+MAX_LEAD = 0.2
+"""It starts no more than this share of the threshold before it."""
 GAUGE = "handoff-gauge"
 GAUGE_FROM = 0.75
 """Of the threshold."""
@@ -34,7 +36,7 @@ def check(run: Run, thread: ThreadState, moment: Moment) -> Outcome[Trigger | No
     if not run.setup.roles.has_compact_tool or thread.meter.get("passes"):
         return _check(run, thread, moment)
     if moment == "response" and requested_focus(run, thread) is not None:
-        is_stopped = meters.engine_state(run, thread.meter).get("ineffective", 0) >= MAX_INEFFECTIVE
+        is_stopped = meters.engine_state(run, thread).get("ineffective", 0) >= MAX_INEFFECTIVE
         asked = _unless_held(
             run, thread, INEFFECTIVE if is_stopped else Decision("requested", "the model asked for it")
         )
@@ -97,10 +99,10 @@ def trigger_ahead(run: Run, thread: ThreadState) -> Trigger | None:
     request = NextRequest(run, thread)
     if meter.get("looked_ahead") or not (settings.compression_enabled and settings.model_summaries):
         return None
-    if meters.is_cooling_down(meter) or background.progress(run, thread):
+    if thread.is_cooling_down or background.progress(run, thread):
         return None
     tokens = meter.get("prompt_tokens", 0)
-    state = meters.engine_state(run, meter)
+    state = meters.engine_state(run, thread)
     lead = min(STEPS_AHEAD * meter.get("growth", 0), int(request.limits.threshold * MAX_LEAD))
     now, soon = (run.engine.should_compress(state, request.pressure(n, "response")) for n in (tokens, tokens + lead))
     return now.trigger or (None if soon.trigger == "early" else soon.trigger)
@@ -120,7 +122,7 @@ def check_fit(run: Run, thread: ThreadState) -> Outcome[Trigger | None]:
 
 
 def _ask_engine(run: Run, thread: ThreadState, pressure: Pressure) -> Outcome[Trigger | None]:
-    return _unless_held(run, thread, run.engine.should_compress(meters.engine_state(run, thread.meter), pressure))
+    return _unless_held(run, thread, run.engine.should_compress(meters.engine_state(run, thread), pressure))
 
 
 def _unless_held(run: Run, thread: ThreadState, decision: Decision) -> Outcome[Trigger | None]:
@@ -128,7 +130,7 @@ def _unless_held(run: Run, thread: ThreadState, decision: Decision) -> Outcome[T
         return Outcome(thread, decision.trigger, decision.why)
     # The caller is told once, and not at all of a compaction that would only have saved money.
     if decision.trigger not in ("early", "cold") and thread.meter.get("held") != held:
-        thread = thread.with_meter(meters.held_for(thread.meter, held))
+        thread = thread.noting(held=held)
         run.emit({"type": "compaction_held", "reason": held, "message": _HELD[held]})
     return Outcome(thread, None, _HELD[held])
 
@@ -138,4 +140,4 @@ def _why_held(run: Run, thread: ThreadState, decision: Decision) -> str:
         return "ineffective"
     if decision.trigger and not run.settings.compression_enabled:
         return "disabled"
-    return "cooldown" if decision.trigger and meters.is_cooling_down(thread.meter) else ""
+    return "cooldown" if decision.trigger and thread.is_cooling_down else ""

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Generator
 from concurrent.futures import CancelledError, Future
+from contextlib import AbstractContextManager, suppress
 from typing import Any, NamedTuple, TypeVar
 
 from langchain_core.messages import AnyMessage
@@ -21,6 +22,28 @@ T = TypeVar("T")
 class Effect(NamedTuple):
     call: Callable[[], Any]
     acall: Callable[[], Awaitable[Any]]
+
+    @classmethod
+    def of(cls, owner: Any, method: str, *arguments: Any) -> "Effect":
+        """Call a method, or its async form, whose name has an "a" before it."""
+        return cls(lambda: getattr(owner, method)(*arguments), lambda: getattr(owner, f"a{method}")(*arguments))
+
+    def within(self, surroundings: Callable[[], AbstractContextManager[Any]]) -> "Effect":
+        def call() -> Any:
+            with surroundings():
+                return self.call()
+
+        async def acall() -> Any:
+            with surroundings():
+                return await self.acall()
+
+        return Effect(call, acall)
+
+    def then(self, change: Callable[[Any], Any]) -> "Effect":
+        async def acall() -> Any:
+            return change(await self.acall())
+
+        return Effect(lambda: change(self.call()), acall)
 
 
 Steps = Generator[Effect, Any, T]
@@ -71,12 +94,12 @@ def _advance(steps: Steps[T], value: Any, error: Exception | None) -> Effect | l
         return [stop.value]
 
 
-def run_sync(steps: Steps[T]) -> T:
+def run_sync(steps: Steps[T], wait: Callable[[Effect], Any] = lambda effect: effect.call()) -> T:
     value = None
     error: Exception | None = None
     while isinstance(step := _advance(steps, value, error), Effect):
         try:
-            value = step.call()
+            value = wait(step)
             error = None
         except Exception as raised:  # noqa: BLE001 - thrown back into the node
             error = raised
@@ -85,21 +108,18 @@ def run_sync(steps: Steps[T]) -> T:
 
 def run_detached(steps: Steps[T]) -> T | None:
     """In a thread of its own, where a model that is only async gets a loop. None if the work was cancelled."""
-    value = None
-    error: Exception | None = None
-    while isinstance(step := _advance(steps, value, error), Effect):
-        try:
-            try:
-                value = step.call()
-                error = None
-            except NotImplementedError:
-                value = asyncio.run(_awaited(step))
-                error = None
-        except CancelledError:
-            return None
-        except Exception as raised:  # noqa: BLE001 - thrown back into the work
-            error = raised
-    return step[0]
+    with suppress(asyncio.CancelledError):
+        return run_sync(steps, _wait_detached)
+    return None
+
+
+def _wait_detached(effect: Effect) -> Any:
+    try:
+        return effect.call()
+    except NotImplementedError:
+        return asyncio.run(_awaited(effect))
+    except CancelledError:  # This one is an `Exception`, which the work would take for a failure of the model.
+        raise asyncio.CancelledError from None
 
 
 async def _awaited(effect: Effect) -> Any:

@@ -1,13 +1,12 @@
-"""Every change to a thread's counters. Each function returns a new meter and leaves the old one as it is."""
+"""The changes to a thread's meter that have a rule to them. Each function returns a new thread."""
 
-import time
 from typing import cast
 
-from turngraph.compression.engine import ContextEngine, EngineState
-from turngraph.core.thread import Run
+from turngraph.compression.engine import EngineState, Pressure
+from turngraph.core.thread import Run, ThreadState
 from turngraph.models.tokens import counter_name
 from turngraph.state.events import warning
-from turngraph.state.records import STATE_VERSION, Learned, Meter, ModelFacts, RequestShape, StartedSummary
+from turngraph.state.records import STATE_VERSION, Learned, ModelFacts, RequestShape
 
 _REMEMBERED_MODELS = 4
 _GROWTH_MEMORY = 5
@@ -15,142 +14,77 @@ _GROWTH_MEMORY = 5
 _ABOUT_ONE_MODEL = tuple(ModelFacts.__annotations__)
 
 
-def _without(meter: Meter, *keys: str) -> Meter:
-    return cast(Meter, {key: value for key, value in meter.items() if key not in keys})
+def at_turn_start(run: Run, thread: ThreadState) -> ThreadState:
+    thread = thread.forgetting("warned")
+    return thread.noting(turn_steps=0, passes=0, refusals=0, turn_events=len(run.events()), version=STATE_VERSION)
 
 
-def at_turn_start(run: Run, meter: Meter) -> Meter:
-    counters = Meter(turn_steps=0, passes=0, refusals=0, turn_events=len(run.events()))
-    return {**_without(meter, "warned"), **counters, "version": STATE_VERSION}
-
-
-def opened_in(run: Run, meter: Meter) -> Meter:
-    return {**at_turn_start(run, meter), "thread": run.thread_id}
-
-
-def with_rewritten_messages(meter: Meter) -> Meter:
-    return meter if "is_rewritten" in meter else {**meter, "is_rewritten": True}
-
-
-def engine_state(run: Run, meter: Meter) -> EngineState:
+def engine_state(run: Run, thread: ThreadState) -> EngineState:
     """The state that the run's engine made for this thread. An engine is never handed another's."""
-    name = _engine_name(run.engine)
+    meter = thread.meter
+    name = type(run.engine).__name__
     if "engine" in meter and meter["engine_name"] == name:
         return meter["engine"]
     others = meter.get("other_engines", {})
     return others[name] if name in others else run.engine.on_session_start(run.thread_id)
 
 
-def with_engine_state(run: Run, meter: Meter, state: EngineState) -> Meter:
-    name = _engine_name(run.engine)
+def with_engine_state(run: Run, thread: ThreadState, state: EngineState) -> ThreadState:
+    meter = thread.meter
+    name = type(run.engine).__name__
     owner = meter.get("engine_name", name)
     if "engine" in meter and owner != name:
         others = {other: kept for other, kept in meter.get("other_engines", {}).items() if other != name}
-        meter = {**meter, "other_engines": {**others, owner: meter["engine"]}}
-    return {**meter, "engine": state, "engine_name": name}
+        thread = thread.noting(other_engines={**others, owner: meter["engine"]})
+    return thread.noting(engine=state, engine_name=name)
 
 
-def _engine_name(engine: ContextEngine) -> str:
-    return type(engine).__name__
+def with_engine_told(run: Run, thread: ThreadState, pressure: Pressure) -> ThreadState:
+    return with_engine_state(run, thread, run.engine.update_from_response(engine_state(run, thread), pressure))
 
 
-def for_model(meter: Meter, model: str) -> Meter:
+def for_model(thread: ThreadState, model: str) -> ThreadState:
     """Put aside what is known of the last model, and bring back what is known of this one."""
+    meter = thread.meter
     if meter.get("model", model) == model:
-        return {**meter, "model": model}
+        return thread.noting(model=model)
     others = meter.get("other_models", {}).copy()
     known = others.pop(model, {})
     others[meter["model"]] = cast(ModelFacts, {key: value for key, value in meter.items() if key in _ABOUT_ONE_MODEL})
     kept = dict(list(others.items())[-_REMEMBERED_MODELS:])
-    return {**_without(meter, *_ABOUT_ONE_MODEL), **known, "model": model, "other_models": kept}
+    return thread.forgetting(*_ABOUT_ONE_MODEL).noting(**known, model=model, other_models=kept)
 
 
-def with_window(meter: Meter, window: int) -> Meter:
-    """What refusals taught holds only for the window that was assumed then."""
-    return meter if meter.get("window") == window else {**without_learned(meter), "window": window}
-
-
-def without_learned(meter: Meter) -> Meter:
-    return _without(meter, "learned")
-
-
-def with_learned(meter: Meter, facts: Learned) -> Meter:
-    return {**meter, "learned": {**meter.get("learned", {}), **facts}}
-
-
-def calibrated(meter: Meter, counted: int, reported: int) -> Meter:
+def calibrated(thread: ThreadState, counted: int, reported: int) -> ThreadState:
     """Note one request's size by our count and by the provider's."""
-    return {**meter, "anchor": {"counter": counter_name(), "counted": counted, "reported": reported}}
+    return thread.noting(anchor={"counter": counter_name(), "counted": counted, "reported": reported})
 
 
-def with_plain(meter: Meter, ids: list[str]) -> Meter:
-    return {**meter, "plain": ids}
-
-
-def after_prefix_change(meter: Meter, last_reply: str) -> Meter:
-    return {**meter, "changed_through": last_reply}
-
-
-def warn_once(run: Run, meter: Meter, reason: str, message: str) -> Meter:
+def warn_once(run: Run, thread: ThreadState, reason: str, message: str) -> ThreadState:
     """Give a warning, unless this turn has had it."""
-    if reason in meter.get("warned", ()):
-        return meter
+    warned = thread.meter.get("warned", [])
+    if reason in warned:
+        return thread
     run.emit(warning(reason, message))
-    return {**meter, "warned": [*meter.get("warned", ()), reason]}
+    return thread.noting(warned=[*warned, reason])
 
 
-def after_refusal(meter: Meter) -> Meter:
-    return {**meter, "refusals": meter.get("refusals", 0) + 1}
-
-
-def after_response(meter: Meter, shape: RequestShape, prompt_tokens: int) -> Meter:
+def after_response(thread: ThreadState, shape: RequestShape, prompt_tokens: int) -> ThreadState:
+    meter = thread.meter
     if (grown := prompt_tokens - meter.get("prompt_tokens", prompt_tokens)) > 0 and "compacted_from" not in meter:
-        meter = {**meter, "growth": (grown + _GROWTH_MEMORY * meter.get("growth", grown)) // (1 + _GROWTH_MEMORY)}
-    meter = _without(meter, "compacted_from", "compacted_by_hand")
-    learned = meter.get("learned", {})
-    if prompt_tokens > learned.get("refused_at", prompt_tokens):  # A larger request has now been accepted.
-        meter["learned"] = cast(Learned, {key: value for key, value in learned.items() if key != "refused_at"})
-    meter.update({"last_request": shape, "prompt_tokens": prompt_tokens, "passes": 0, "refusals": 0})
-    return after_step({**meter, "steps": meter.get("steps", 0) + 1})
+        thread = thread.noting(growth=(grown + _GROWTH_MEMORY * meter.get("growth", grown)) // (1 + _GROWTH_MEMORY))
+    if prompt_tokens > thread.learned.get("refused_at", prompt_tokens):  # A larger request has now been accepted.
+        still_true = {key: value for key, value in thread.learned.items() if key != "refused_at"}
+        thread = thread.noting(learned=cast(Learned, still_true))
+    thread = thread.forgetting("compacted_from", "compacted_by_hand")
+    thread = thread.noting(last_request=shape, prompt_tokens=prompt_tokens, passes=0, refusals=0)
+    return thread.counting("steps").counting("turn_steps")
 
 
-def after_step(meter: Meter) -> Meter:
-    """Count a step against the turn's budget, whether or not a model was called for it."""
-    return {**meter, "turn_steps": meter.get("turn_steps", 0) + 1}
+def after_compaction(thread: ThreadState, tokens_before: int, by_hand: bool) -> ThreadState:
+    since = thread.meter.get("compacted_from", tokens_before)
+    return thread.forgetting("held", "looked_ahead").noting(compacted_from=since, compacted_by_hand=by_hand)
 
 
-def after_pass(meter: Meter) -> Meter:
-    return {**meter, "passes": meter.get("passes", 0) + 1}
-
-
-def after_compaction(meter: Meter, tokens_before: int, by_hand: bool) -> Meter:
-    since = meter.get("compacted_from", tokens_before)
-    return {**_without(meter, "held", "looked_ahead"), "compacted_from": since, "compacted_by_hand": by_hand}
-
-
-def after_looking_ahead(meter: Meter) -> Meter:
-    return {**meter, "looked_ahead": True}
-
-
-def with_started_summary(meter: Meter, started: StartedSummary) -> Meter:
-    return {**meter, "started_summary": started}
-
-
-def without_started_summary(meter: Meter) -> Meter:
-    return _without(meter, "started_summary", "looked_ahead") if "started_summary" in meter else meter
-
-
-def held_for(meter: Meter, reason: str) -> Meter:
-    return {**meter, "held": reason}
-
-
-def with_cooldown(meter: Meter, seconds: float) -> Meter:
-    return {**meter, "cooldown_until": time.time() + seconds}
-
-
-def without_cooldown(meter: Meter) -> Meter:
-    return _without(meter, "cooldown_until")
-
-
-def is_cooling_down(meter: Meter) -> bool:
-    return time.time() < meter.get("cooldown_until", 0)
+def without_started_summary(thread: ThreadState) -> ThreadState:
+    return thread.forgetting("started_summary", "looked_ahead") if "started_summary" in thread.meter else thread

@@ -12,7 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 
 from turngraph.compression.engine import Moment, Pressure
-from turngraph.compression.job import CompactionJob, Limits, limits_for, sensible_cap
+from turngraph.compression.job import CompactionJob, Limits, limits_for, sensible_cap, unless_spilled
 from turngraph.compression.view.adapting import Past, adapted_history
 from turngraph.compression.view.cache import View
 from turngraph.compression.view.view import opening_system
@@ -21,7 +21,7 @@ from turngraph.core.thread import Content, Run, ThreadState
 from turngraph.models.providers.base import Provider
 from turngraph.models.tokens import MESSAGE_OVERHEAD, Scale, count_messages, count_text
 from turngraph.prompt.builder import split_prompt
-from turngraph.state.messages import blocks_of, content_hash, encodable, spill_of, text_in, text_of
+from turngraph.state.messages import blocks_of, content_hash, encodable, text_in, text_of
 from turngraph.state.records import Trigger
 from turngraph.storage.results import unspilled
 from turngraph.tools.toolbox import NO_TOOLS, Offer
@@ -79,7 +79,7 @@ class NextRequest:
         cap = settings.max_output_tokens or self.run.provider.output_cap
         if cap and provider.has_default_cap and not settings.max_output_tokens:
             cap = min(cap, sensible_cap(window) + provider.thinking_budget)
-        return limits_for(window, cap, settings, meter.get("learned", {}), provider.thinking_budget)
+        return limits_for(window, cap, settings, self.thread.learned, provider.thinking_budget)
 
     @cached_property
     def offer(self) -> Offer:
@@ -159,8 +159,6 @@ class NextRequest:
         limits = self.limits
         local = self.scale.to_local_tokens
         limits = replace(limits, threshold=local(limits.threshold), usable=local(limits.usable))
-        digests = run.setup.digests
-        redactor = run.setup.redactor
         return CompactionJob(
             run.views.cache.copies_of(thread.transcript, run.thread_id),
             thread.record,
@@ -168,10 +166,10 @@ class NextRequest:
             run.settings,
             trigger,
             self.fixed_tokens,
-            digests,
-            redactor,
+            run.setup.digests,
+            run.setup.redactor,
             run.setup.toolbox.names,
-            whole=_unless_spilled if run.setup.has_masking_hooks else partial(unspilled, run.shelf),
+            whole=unless_spilled if run.setup.has_masking_hooks else partial(unspilled, run.shelf),
             is_cold=self.is_cold and not run.summary_provider,
             roles=run.setup.roles,
         )
@@ -188,7 +186,7 @@ class NextRequest:
         adapted = adapted_history([*history, *run.appended], provider, self.past, self.view.memo)
         messages = [SystemMessage(self.system), *adapted]
         model, options = provider.configured(output_cap, self.limits.window, is_aside)
-        has_key = run.thread_id and not self.thread.meter.get("learned", {}).get("no_cache_key")
+        has_key = run.thread_id and not self.thread.learned.get("no_cache_key")
         call_options = provider.call_options(content_hash(run.thread_id)[:32] if has_key else None, is_aside)
         if provider.wants_cache_marks if settings.cache_marks is None else settings.cache_marks:
             messages, caching = provider.with_caching(messages, self.offer.tools, settings.cache_ttl)
@@ -197,10 +195,6 @@ class NextRequest:
         system = SystemMessage(content, id=None) if content else None
         aside = run.config() if is_aside else None
         return ModelInput(provider, model, options, call_options, system, messages[1:], self.offer, aside)
-
-
-def _unless_spilled(message: AnyMessage) -> AnyMessage | None:
-    return None if spill_of(message) else message
 
 
 def _joined(parts: Sequence[Content]) -> Content:

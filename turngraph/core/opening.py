@@ -21,10 +21,10 @@ def open_turn(run: Run, thread: ThreadState, *, hooks_come_later: bool = False) 
     meter = thread.meter
     if run.settings.download_vocabulary:
         fetch_vocabulary_in_background()
-    meter = meters.with_engine_state(run, meter, meters.engine_state(run, meter))
+    thread = meters.with_engine_state(run, thread, meters.engine_state(run, thread))
     if meter.get("thread") != run.thread_id:
         copy_results(run.shelf, run.thread_id, filter(None, map(spill_of, thread.transcript)))
-    thread = thread.with_meter(meters.opened_in(run, meter))
+    thread = meters.at_turn_start(run, thread).noting(thread=run.thread_id)
     if not hooks_come_later or meter.get("model", run.provider.name) == run.provider.name:
         thread = settle_model(run, thread)
     if thread.compaction and not thread.record:
@@ -53,18 +53,20 @@ def open_turn(run: Run, thread: ThreadState, *, hooks_come_later: bool = False) 
 def settle_model(run: Run, thread: ThreadState) -> ThreadState:
     """Find the window of the run's model: at the start of each turn, and whenever middleware has switched models."""
     model = run.provider.name
-    meter = meters.for_model(thread.meter, model)
+    thread = meters.for_model(thread, model)
+    meter = thread.meter
     window = run.settings.context_window or run.provider.window() or meter.get("window")
     if window is None:
         window = run.provider.default_window
         message = f"the window of {model} is unknown, so {window:,} tokens are assumed"
         run.emit(warning("default_window", f"{message}; set context_window to the real size"))
-    meter = meters.with_window(meter, window)
-    if "window" in meter.get("learned", {}) and not meter.get("turn_steps") and not meter.get("refusals"):
-        learned_window_too_small = NextRequest(run, thread.with_meter(meter)).history_capacity <= MIN_HISTORY_TOKENS
+    if window != meter.get("window"):  # What refusals taught holds only for the window that was assumed then.
+        thread = thread.forgetting("learned").noting(window=window)
+    if "window" in thread.learned and not meter.get("turn_steps") and not meter.get("refusals"):
+        learned_window_too_small = NextRequest(run, thread).history_capacity <= MIN_HISTORY_TOKENS
         if learned_window_too_small:  # Forget it; the next request tests the limit again.
-            meter = meters.without_learned(meter)
-    return thread.with_meter(meter)
+            thread = thread.forgetting("learned")
+    return thread
 
 
 def _prompt_serves(run: Run, thread: ThreadState) -> bool:

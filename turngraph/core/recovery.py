@@ -1,5 +1,6 @@
 """What to do about each kind of error from the model."""
 
+import random
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,13 +8,12 @@ from typing import NamedTuple
 from turngraph.compression.job import DEFAULT_RESERVE
 from turngraph.compression.view.adapting import MEDIA_MARK, block_name
 from turngraph.core import meter as meters
-from turngraph.core.backoff import wait_before_retry
-from turngraph.core.effects import Steps
+from turngraph.core.effects import Steps, pause
 from turngraph.core.fitting import cannot_shrink, require_compression
 from turngraph.core.model_input import NextRequest
 from turngraph.core.responses import accepted_messages, with_prefix_changed
-from turngraph.core.thread import Outcome, ThreadState
-from turngraph.models.failures import Failure, PromptCutError, classify
+from turngraph.core.thread import Outcome, Run, ThreadState
+from turngraph.models.failures import TRANSIENT, Failure, PromptCutError, classify
 from turngraph.models.media import Media
 from turngraph.state.messages import blocks_of, has_provider_parts, is_media
 from turngraph.state.records import Learned, Trigger
@@ -27,6 +27,7 @@ _CAP_MARGIN = 32
 _WHOLE_NUMBER = re.compile(r"(?<![\w.\[-])\d{1,6}(?!\w|\.\w)")
 """Not part of a path such as `messages.3.content`, or of a model's name."""
 _MEDIA_WORDS = {"image": "image|media", "file": "document|page|media"}
+MAX_WAIT_SECONDS = 120
 
 
 @dataclass
@@ -65,10 +66,8 @@ def _adjust(request: NextRequest, failure: Failure, attempts: Attempts) -> Outco
     thread = request.thread
     thinking = request.run.provider.thinking_budget
     cap = attempts.output_cap or DEFAULT_RESERVE
-    if "prompt_cache_key" in failure.message and not thread.meter.get("learned", {}).get("no_cache_key"):
-        return Outcome(
-            thread.with_meter(meters.with_learned(thread.meter, {"no_cache_key": True})), None, "retrying without it"
-        )
+    if "prompt_cache_key" in failure.message and not thread.learned.get("no_cache_key"):
+        return Outcome(thread.learning(no_cache_key=True), None, "retrying without it")
     if failure.kind == "too_much_media" and (adjusted := _without_old_media(request, failure)):
         return adjusted
     if failure.kind == "thinking_prefix_mismatch" or failure.is_about_content:
@@ -87,7 +86,7 @@ def _adjust(request: NextRequest, failure: Failure, attempts: Attempts) -> Outco
     else:
         return None
     attempts.output_cap = max(lower, 1)
-    thread = thread.with_meter(meters.with_learned(thread.meter, learned))
+    thread = thread.learning(**learned)
     return Outcome(thread, None, f"retrying with the reply capped at {attempts.output_cap:,} tokens")
 
 
@@ -159,21 +158,34 @@ def _with_plain(request: NextRequest, chosen: list[str]) -> ThreadState:
     """What has left the view is forgotten, so that the list does not grow for ever."""
     in_view = {message.id for message in request.view.messages}
     kept = sorted(name for name in request.past.plain if name.partition(MEDIA_MARK)[0] in in_view)
-    return request.thread.with_meter(meters.with_plain(request.thread.meter, [*kept, *chosen]))
+    return request.thread.noting(plain=[*kept, *chosen])
 
 
 def _too_large(request: NextRequest, failure: Failure) -> Outcome[Trigger | None] | None:
     """Remember what a refusal says of the window and of our count. None if compaction is not the cure."""
-    meter = request.thread.meter
+    thread = request.thread
     tokens = request.tokens
     if failure.kind == "long_context_tier" and tokens > STANDARD_WINDOW:
-        meter = meters.with_learned(meter, {"window": STANDARD_WINDOW})
+        thread = thread.learning(window=STANDARD_WINDOW)
     elif failure.kind in ("context_overflow", "input_plus_output_overflow"):
-        meter = meters.with_learned(meter, {"window": failure.limit} if failure.limit else {"refused_at": tokens})
+        thread = thread.learning(window=failure.limit) if failure.limit else thread.learning(refused_at=tokens)
         if failure.prompt and failure.prompt > tokens:
-            meter = meters.calibrated(meter, request.counted, failure.prompt)
+            thread = meters.calibrated(thread, request.counted, failure.prompt)
     elif failure.kind != "payload_too_large":
         return None
     trigger: Trigger = "payload" if failure.kind == "payload_too_large" else "overflow"
     why = f"the request was too large for the provider ({failure.message})"
-    return Outcome(request.thread.with_meter(meters.after_refusal(meter)), trigger, why)
+    return Outcome(thread.counting("refusals"), trigger, why)
+
+
+def wait_before_retry(run: Run, failure: Failure, waits: int) -> Steps[bool]:
+    """Back off if that can help. A server that asks for a very long wait is not waited for."""
+    if failure.kind not in TRANSIENT or waits >= run.settings.max_retries:
+        return False
+    seconds = run.settings.retry_seconds * 2**waits * random.uniform(1, 1.25)
+    seconds = min(seconds, MAX_WAIT_SECONDS) if failure.retry_after is None else failure.retry_after
+    if seconds > MAX_WAIT_SECONDS:
+        return False
+    run.emit({"type": "retry", "reason": failure.kind, "message": f"{failure.message}; retrying in {seconds:.1f} s"})
+    yield pause(seconds)
+    return True

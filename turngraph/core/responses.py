@@ -121,8 +121,8 @@ def record_response(request: NextRequest, reply: AIMessage, sent_at: float) -> T
     if usage.cached or usage.written or "time" in meter.get("last_request", {}):
         shape["time"] = sent_at
     if is_exact and not has_grown_too_little(request, usage):
-        meter = meters.calibrated(meter, request.counted, tokens)
-    answered = NextRequest(run, thread.with_meter(meters.after_response(meter, shape, tokens)))
+        thread = meters.calibrated(thread, request.counted, tokens)
+    answered = NextRequest(run, meters.after_response(thread, shape, tokens))
     step: StepEvent = {
         "type": "step",
         "model": run.provider.name,
@@ -140,8 +140,7 @@ def record_response(request: NextRequest, reply: AIMessage, sent_at: float) -> T
     run.emit(step)
     pressure = answered.pressure(tokens, "response", meter.get("compacted_from"))
     pressure = replace(pressure, was_manual=meter.get("compacted_by_hand", False))
-    state = run.engine.update_from_response(meters.engine_state(run, meter), pressure)
-    return thread.with_meter(meters.with_engine_state(run, answered.thread.meter, state))
+    return meters.with_engine_told(run, answered.thread, pressure)
 
 
 def accepted_messages(request: NextRequest) -> int:
@@ -162,7 +161,7 @@ def with_changes_noted(request: NextRequest) -> ThreadState:
 
 def with_prefix_changed(request: NextRequest, thread: ThreadState) -> ThreadState:
     replies = [message.id for message in request.view.messages if message.type == "ai" and message.id]
-    return thread.with_meter(meters.after_prefix_change(thread.meter, replies[-1])) if replies else thread
+    return thread.noting(changed_through=replies[-1]) if replies else thread
 
 
 def _shape(request: NextRequest, usage: Usage) -> RequestShape:

@@ -22,15 +22,20 @@ def take_step(run: Run, thread: ThreadState, sender: Sender) -> Steps[Outcome[AI
     while True:
         if stop := out_of_money(run, thread):
             return Outcome(thread, stop)
-        due = compaction_due(run, thread)
-        outcome = due if due.value else (yield from ask(run, due.thread, sender))
+        outcome = yield from check_and_ask(run, thread, sender)
         if isinstance(outcome.value, AIMessage):
             return Outcome(outcome.thread, outcome.value)
-        assert outcome.value is not None
         thread = yield from compact(run, outcome.thread, sender, outcome.value, why=outcome.why)
 
 
-def compaction_due(run: Run, thread: ThreadState) -> Outcome[Trigger | None]:
+def check_and_ask(run: Run, thread: ThreadState, sender: Sender) -> Steps[Outcome[AIMessage | Trigger]]:
+    due = _compaction_due(run, thread)
+    if due.value:
+        return Outcome(due.thread, due.value, due.why)
+    return (yield from ask(run, due.thread, sender))
+
+
+def _compaction_due(run: Run, thread: ThreadState) -> Outcome[Trigger | None]:
     """What `should_compress` and then `preflight_check` decide."""
     if thread.meter.get("model") != run.provider.name:
         thread = settle_model(run, thread)

@@ -1,8 +1,9 @@
 """The costly part of a compaction: a model summarises what the draft takes out of view, if it can, ahead of time."""
 
+import time
+
 from turngraph.compression.plan.summary import SMALLEST_SUMMARY_TOKENS
 from turngraph.core import background
-from turngraph.core import meter as meters
 from turngraph.core.compact import REFUSALS, conclude, plan_for, prune, rebuild_prompt
 from turngraph.core.decide import trigger_ahead
 from turngraph.core.effects import Steps
@@ -35,7 +36,7 @@ def summarize_ahead(run: Run, thread: ThreadState, sender: Sender, is_answer: bo
         return thread  # An unknown model may be a script with a fixed order.
     if not (trigger := trigger_ahead(run, thread)):
         return thread
-    request = NextRequest(run, thread.with_meter(meters.after_looking_ahead(thread.meter)))
+    request = NextRequest(run, thread.noting(looked_ahead=True))
     plan = plan_for(request, request.job(trigger))
     if not plan.summarize or space_for_summary(request, plan.record) < SMALLEST_SUMMARY_TOKENS:
         return request.thread
@@ -58,7 +59,8 @@ def summarize(run: Run, thread: ThreadState, pending: Pass, sender: Sender) -> S
         return _applied(job, thread, (yield from job.write(sender)), stages, "")
 
     was_started = background.progress(run, thread) is not None
-    thread = thread if was_started else (yield from background.start(job, sender))
+    if not was_started:
+        thread = yield from background.start(job, sender)
     progress = background.progress(run, thread)
     how = "the summary was ready" if was_started else ""
     if not progress or not progress.written:
@@ -82,7 +84,7 @@ def _applied(job: SummaryJob, thread: ThreadState, written: Written, stages: lis
     draft = job.draft
     usage = written["usage"]
     if written["error"]:
-        thread = thread.with_meter(meters.with_cooldown(thread.meter, run.settings.summary_cooldown_seconds))
+        thread = thread.noting(cooldown_until=time.time() + run.settings.summary_cooldown_seconds)
         # With a bad key or no network the next step fails too, so cutting the history would gain nothing.
         is_abandoned = written["is_unreachable"] and trigger not in REFUSALS and thread.meter.get("passes", 0) < 2
         result = "the view is unchanged" if is_abandoned else "the model-free handoff is used"

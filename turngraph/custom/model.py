@@ -106,10 +106,10 @@ class ContextModel:
         thread = thread_of(state)
         added: list[AnyMessage] = []
         if starts_turn:
-            thread, added = _with_leftovers(call, run, thread.with_meter(meters.at_turn_start(run, thread.meter)))
+            thread, added = _with_leftovers(call, run, meters.at_turn_start(run, thread))
         answered = yield from journal.keeping_failures(lambda: _until_reply(run, thread, call))
         refuse_if_overtaken(call, started, ends_turn=not calls_of(answered.value[-1]))
-        update = state_update(state, answered.thread.with_meter({**answered.thread.meter, "opened_by": opening}))
+        update = state_update(state, answered.thread.noting(opened_by=opening))
         running = True if call.checkpointer else call.scope
         messages: Any = [*added, *answered.value]
         if added and not _takes_removals(call):
@@ -157,7 +157,7 @@ def _until_reply(run: Run, thread: ThreadState, call: Invocation) -> Steps[Outco
         if reply.invalid_tool_calls and not reply.tool_calls:
             following = malformed_results([reply])
         elif not reply.tool_calls and (following := steering(run, thread, follows_round=False)):
-            thread = thread.with_meter(meters.at_turn_start(run, thread.meter))
+            thread = meters.at_turn_start(run, thread)
         messages += [reply, *following]
         if not following:
             return Outcome(thread, messages)

@@ -16,7 +16,7 @@ from langgraph.types import Command
 
 from turngraph.core.effects import Effect, Steps, run_async, run_sync
 from turngraph.core.results import budget_round, steering
-from turngraph.core.setup import Setup
+from turngraph.core.thread import Setup
 from turngraph.errors import SettingsError
 from turngraph.runtime.calls import ToolCaller
 from turngraph.runtime.invocation import Invocation, RunScope

@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from typing_extensions import is_typeddict
 
 from turngraph.core.effects import Effect, Steps, run_async, run_sync, steps_of
-from turngraph.core.setup import Setup
+from turngraph.core.thread import Setup
 from turngraph.errors import InputError, StorageError
 from turngraph.graph.schemas import fields_of
 from turngraph.runtime.admission import refuse_oversize
@@ -131,8 +131,8 @@ class _Run:
         given = given if isinstance(given, list) else [given]
         refuse_oversize(given)
         earlier: list[Any] = []
-        if saver := self.saver:
-            saved = yield Effect(lambda: saver.get_tuple(self.config), lambda: saver.aget_tuple(self.config))
+        if self.saver:
+            saved = yield Effect.of(self.saver, "get_tuple", self.config)
             if saved:
                 yield from self._refuse_another_user(saved)
             if not isinstance(input, Mapping):
@@ -142,8 +142,7 @@ class _Run:
         return {**input, "messages": with_valid_unicode([*earlier, *given])} if earlier or given else input
 
     def _values(self) -> Steps[dict[str, Any]]:
-        agent = self.agent
-        snapshot = yield Effect(lambda: agent.get_state(self.config), lambda: agent.aget_state(self.config))
+        snapshot = yield Effect.of(self.agent, "get_state", self.config)
         return dict(snapshot.values)
 
     def _refuse_another_user(self, saved: CheckpointTuple) -> Steps[None]:
@@ -164,11 +163,10 @@ class _Run:
         """New input makes LangGraph drop a stopped round, though some of its calls have had their effect."""
         if saved is None:
             return []
-        agent = self.agent
         config = self.config
         pending = [value for _, channel, value in saved.pending_writes or () if channel == "staged_results" and value]
         if pending and not config["configurable"].get("checkpoint_id"):  # keeps what those calls wrote to other keys
-            yield Effect(lambda: agent.update_state(config, None, END), lambda: agent.aupdate_state(config, None, END))
+            yield Effect.of(self.agent, "update_state", config, None, END)
         return unstaged(chain(saved.checkpoint["channel_values"].get("staged_results") or (), *pending)).messages
 
     def _late_steering(self) -> Steps[list[Any]]:

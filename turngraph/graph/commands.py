@@ -73,7 +73,8 @@ def commands_for(state: Mapping[str, Any], index: int, call: ToolCall, output: A
             if isinstance(message, ToolMessage) and message.tool_call_id == call["id"] and result is None:
                 result = message
             elif is_edit(message, transcript) or (result is None and _clears_all(edits)):
-                edits += [] if message in transcript and not _clears_all(edits) else [message]
+                if _clears_all(edits) or message not in transcript:
+                    edits.append(message)
             else:
                 added.append(message)
         if isinstance(item, Command):
@@ -104,8 +105,11 @@ def in_this_graph(state: Mapping[str, Any], command: Command[Any]) -> Command[An
         added = {message.id for message in read_channels(get_config(), ["messages"]).get("messages", ())}
         inherited = {message.id for message in parent.history} - added
         edits = [message for message in messages if message.id in inherited or message.id == REMOVE_ALL_MESSAGES]
-        own["messages"] = messages if _clears_all(edits) else [m for m in messages if m.id not in inherited]
-        writes += [("messages", [m for m in edits if m.id == REMOVE_ALL_MESSAGES] or edits)] if edits else []
+        if _clears_all(edits):
+            writes.append(("messages", [edit for edit in edits if edit.id == REMOVE_ALL_MESSAGES]))
+        elif edits:
+            writes.append(("messages", edits))
+            own["messages"] = [message for message in messages if message.id not in inherited]
     if command.graph == Command.PARENT:
         return Command(update={**own, "parent_updates": [*writes, (PARENT_GOTO, command.goto)]})
     return Command(update={**own, "parent_updates": writes} if writes else own, goto=command.goto)

@@ -10,7 +10,7 @@ from langgraph.prebuilt import ToolCallTransformer
 from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 
-from turngraph.core.setup import Setup
+from turngraph.core.thread import Setup
 from turngraph.errors import SettingsError
 from turngraph.graph.agent import RECURSION_LIMIT, ContextAgent
 from turngraph.graph.hooks import Hooks

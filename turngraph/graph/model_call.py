@@ -10,11 +10,10 @@ from langgraph.runtime import get_runtime
 from langgraph.types import Command
 
 from turngraph.core import background
-from turngraph.core import meter as meters
 from turngraph.core.effects import Steps
 from turngraph.core.model_input import NextRequest
 from turngraph.core.responses import checked
-from turngraph.core.step import ask, compaction_due
+from turngraph.core.step import ask, check_and_ask
 from turngraph.core.thread import Outcome, Run, ThreadState
 from turngraph.errors import SettingsError
 from turngraph.graph.commands import state_for_hooks
@@ -75,7 +74,7 @@ class _HookedStep:
             is_a_hooks = isinstance(message, AIMessage) and not any(message is reply for reply in self.replies)
             step.messages.append(checked(self.run, thread, message) if is_a_hooks else message)
         if not self.replies:  # A hook answered by itself, which must not let a loop run for ever.
-            thread = thread.with_meter(meters.after_step(thread.meter))
+            thread = thread.counting("turn_steps")
         step.outcome = Outcome(thread, None)
         if response.structured_response is not None or self.graph.response_format.strategy:
             step.writes["structured_response"] = response.structured_response
@@ -95,11 +94,9 @@ class _HookedStep:
         self.step.writes = frame_update(self.state, run, _added_tokens(run, thread, stored))
         if not thread.meter.get("turn_steps"):
             thread = background.without_lost_summary(run, thread)
-        outcome: Outcome[Any] = (
-            compaction_due(run, thread) if thread.meter.get("is_rewritten") else Outcome(thread, None)
-        )
-        if not outcome.value:  # With an empty config, the call inherits any that a hook has set around it.
-            outcome = yield from ask(run, outcome.thread, direct_sender({}))
+        send = check_and_ask if thread.meter.get("is_rewritten") else ask
+        # With an empty config, the call inherits any that a hook has set around it.
+        outcome = yield from send(run, thread, direct_sender({}))
         thread = outcome.thread.with_transcript(stored.transcript)
         if not isinstance(outcome.value, AIMessage):
             self.step.outcome = Outcome(thread, outcome.value, outcome.why)

@@ -10,8 +10,7 @@ from langgraph.runtime import get_runtime
 from turngraph.core.effects import Steps
 from turngraph.core.model_input import NextRequest, Sender
 from turngraph.core.results import has_direct_answer
-from turngraph.core.setup import Setup
-from turngraph.core.thread import Outcome, Run, ThreadState
+from turngraph.core.thread import Outcome, Run, Setup, ThreadState
 from turngraph.graph.commands import state_for_hooks
 from turngraph.graph.hooks import Hooks
 from turngraph.graph.structured import ResponseFormat
@@ -59,9 +58,8 @@ class GraphSetup:
         request = self.model_hooks.request(run, state_for_hooks(state), get_runtime())
         outcome = yield from inside_hooks(self.model_hooks, request, run, thread, get_config(), work)
         if outcome is None:
-            meter = {**thread.meter, "is_rewritten": True}
             unchanged = Pass(trigger=state.get("compaction_pass", {}).get("trigger", "manual"), changed=False)
-            return Outcome(thread.with_meter(meter), unchanged, "a hook answered in the model's place")  # type: ignore[arg-type]
+            return Outcome(thread.noting(is_rewritten=True), unchanged, "a hook answered in the model's place")
         return Outcome(outcome.thread.with_transcript(thread.transcript), outcome.value, outcome.why)
 
 

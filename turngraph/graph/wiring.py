@@ -12,7 +12,7 @@ from langgraph.runtime import Runtime
 
 from turngraph.core.effects import Steps, run_async, run_sync
 from turngraph.graph import routes
-from turngraph.graph.hook_nodes import Junctions, add_hook_edges, run_hook
+from turngraph.graph.hooks import Junctions, add_hook_edges, run_hook
 from turngraph.graph.schemas import Schemas
 from turngraph.graph.setup import GraphSetup
 from turngraph.nodes.assemble_prompt import assemble_prompt

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from langchain.agents.middleware import ExtendedModelResponse, ModelRequest, ModelResponse
@@ -94,16 +95,8 @@ class _HandlerSender:
     def __call__(self, sent: ModelInput) -> Effect:
         if sent.is_aside:
             return side_sender(self._later_hooks, self._request)(sent)
-
-        def call() -> AIMessage:
-            with self._watching(sent):
-                return self._reply_in(self._handler(as_request(sent, self._request)))
-
-        async def acall() -> AIMessage:
-            with self._watching(sent):
-                return self._reply_in(await self._handler(as_request(sent, self._request)))
-
-        return Effect(call, acall)
+        call = partial(self._handler, as_request(sent, self._request))
+        return Effect(call, call).then(self._reply_in).within(lambda: self._watching(sent))
 
     def _reply_in(self, response: ModelResponse[Any]) -> AIMessage:
         if self.watcher and self.watcher.overflow:

@@ -24,7 +24,7 @@ def start_turn(call: Invocation, opened: Opened, neighbours: Neighbours) -> list
     state, run, journal = opened
     thread = thread_of(state)
     left, new = left_by_the_last_turn(call, run, thread)
-    update = journal.added_to({"context_meter": meters.at_turn_start(run, thread.meter)})
+    update = journal.added_to({"context_meter": meters.at_turn_start(run, thread).meter})
     if not call.checkpointer:
         update["context_run"] = call.scope
     removals = [RemoveMessage(message.id or "") for message in new]
@@ -61,7 +61,7 @@ def end_turn(call: Invocation, opened: Opened, neighbours: Neighbours) -> dict[s
         return journal.added_to({"messages": errors, "jump_to": "model"})
     has_answered = any(isinstance(last, AIMessage) and not calls_of(last) for last in thread.transcript[-1:])
     if has_answered and (said := steering(run, thread, follows_round=False)):
-        update = state_update(state, thread.with_meter(meters.at_turn_start(run, thread.meter)))
+        update = state_update(state, meters.at_turn_start(run, thread))
         return journal.added_to({**update, "messages": said, "jump_to": "model"})
     answers = _changed_by_budgets(run, thread, neighbours, is_answer=True) if neighbours.sees_results_later else []
     return journal.added_to({"messages": answers} if answers else {}) or None

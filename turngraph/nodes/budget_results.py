@@ -25,7 +25,7 @@ def budget_results(state: TurnState, run: Run, *, graph: GraphSetup) -> StateUpd
     early = [*takewhile(lambda message: message.type not in ("ai", "tool"), reversed(thread.transcript))][::-1]
     messages = [*edits, *(RemoveMessage(message.id or "") for message in early), *results, *said, *early, *added]
     if said and not results:  # The steering follows an answer, and so opens a turn.
-        thread = thread.with_meter(meters.at_turn_start(run, thread.meter))
+        thread = meters.at_turn_start(run, thread)
     committed = thread.with_transcript([*thread.transcript, *results, *said, *added])
     why_over = graph.why_turn_is_over(state, run, committed) if graph.hooks.at("before_model") else ""
     outcome = Outcome(thread, None, why_over or f"{len(results)} results were committed")

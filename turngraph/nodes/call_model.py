@@ -49,7 +49,7 @@ def _after_reply(state: TurnState, run: Run, graph: GraphSetup, step: Step) -> S
     elif said := steering(run, thread, follows_round=False):
         to = "preflight_check"
         messages = [*messages, *said]
-        thread = thread.with_meter(meters.at_turn_start(run, thread.meter))
+        thread = meters.at_turn_start(run, thread)
     else:
         to = END
         why = "the model answered"

@@ -15,7 +15,7 @@ from langgraph.pregel import Pregel
 from langgraph.pregel.remote import RemoteGraph
 
 from turngraph.compression.redaction import Redactor, redact_secrets
-from turngraph.core.setup import Setup
+from turngraph.core.thread import Setup
 from turngraph.errors import InputError
 from turngraph.replay.reading import NothingToReplayError, read_recording, recording_of
 from turngraph.replay.scoring import Finder, Needs, needs_of, readable

@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.pregel.remote import RemoteGraph
 
 from turngraph.compression.view.view import opening_system
-from turngraph.core.setup import Setup
+from turngraph.core.thread import Setup
 from turngraph.errors import SettingsError, StorageError
 from turngraph.models.windows import known_window
 from turngraph.replay.reading import NothingToReplayError, Recording, recording_of

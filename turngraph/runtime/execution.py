@@ -42,23 +42,14 @@ def in_scope(run: Run, thread: ThreadState, tool_call: ToolCall, effect: Effect)
         try:
             with counting_models(run, tool_call, spending):
                 yield
+        except asyncio.CancelledError:  # A command left running would run beside its rerun after a resume.
+            scope.cancellation.cancel()
+            raise
         finally:
             CURRENT_CALL.reset(call_token)
             _CALLING_RUN.reset(run_token)
 
-    def call() -> Any:
-        with surroundings():
-            return effect.call()
-
-    async def acall() -> Any:
-        try:
-            with surroundings():
-                return await effect.acall()
-        except asyncio.CancelledError:  # A command left running would run beside its rerun after a resume.
-            scope.cancellation.cancel()
-            raise
-
-    return Effect(call, acall)
+    return effect.within(surroundings)
 
 
 def calling_run() -> Run | None:

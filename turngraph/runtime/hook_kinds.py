@@ -13,7 +13,7 @@ from langchain.agents.middleware import (
     PIIMiddleware,
 )
 
-from turngraph.core.setup import Setup
+from turngraph.core.thread import Setup
 
 AnyMiddleware = AgentMiddleware[Any, Any, Any]
 

@@ -11,7 +11,7 @@ from langgraph.channels.base import BaseChannel
 from langgraph.runtime import Runtime
 
 from turngraph.compression.view.cache import ViewCache
-from turngraph.core.setup import Setup
+from turngraph.core.thread import Setup
 from turngraph.prompt.memory import User
 from turngraph.recall.index import RecallIndexes
 from turngraph.runtime.execution import calling_run

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import zip_longest
 from typing import Any, TypeVar
 
@@ -17,7 +18,6 @@ from langchain_core.utils.utils import LC_AUTO_PREFIX
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
-from turngraph.core import meter as meters
 from turngraph.core.effects import Effect, Steps, ask, run_async, run_sync, steps_of
 from turngraph.core.model_input import ModelInput, Sender
 from turngraph.core.opening import settle_model
@@ -102,15 +102,9 @@ def through_hooks(
 
         return wrapper
 
-    def call() -> Any:
-        with suppress(LeaveHooks):
-            return chained(list(map(layer, hooks)), lambda request: run_sync(handle(request)))(request)
-
-    async def acall() -> Any:
-        with suppress(LeaveHooks):
-            return await chained(list(map(alayer, hooks)), lambda request: run_async(handle(request)))(request)
-
-    return Effect(call, acall)
+    call = chained(list(map(layer, hooks)), lambda request: run_sync(handle(request)))
+    acall = chained(list(map(alayer, hooks)), lambda request: run_async(handle(request)))
+    return Effect(partial(call, request), partial(acall, request)).within(lambda: suppress(LeaveHooks))
 
 
 def _unwrapped(result: Any, commands: list[Command[Any]]) -> ModelResponse[Any]:
@@ -148,7 +142,7 @@ def inside_hooks(
         done.append((yield from work(routed, masked, side_sender(hooks.after, passed))))
         raise LeaveHooks
 
-    yield with_config(side_config(config, "compaction"), through_hooks(masking, request, handle, []))
+    yield through_hooks(masking, request, handle, []).within(lambda: current_config(side_config(config, "compaction")))
     return done[0] if done else None
 
 
@@ -186,32 +180,15 @@ def side_sender(later_hooks: Sequence[AnyMiddleware], given: Request) -> Sender:
             reply = yield ask(bind or (lambda: chosen.model.bind(**chosen.model_settings)), messages, {})
             return ModelResponse([reply])
 
-        hooked = with_config(sent.config({}), through_hooks(later_hooks, request, handle, []))
-
-        async def acall() -> AIMessage:
-            return reply_in(await hooked.acall())
-
-        return Effect(lambda: reply_in(hooked.call()), acall)
+        hooked = through_hooks(later_hooks, request, handle, [])
+        return hooked.within(lambda: current_config(sent.config({}))).then(reply_in)
 
     return sender
 
 
-def with_config(config: RunnableConfig, effect: Effect) -> Effect:
-    """A hook takes no config, so it goes in the variable that `get_config` and the model read theirs from."""
-
-    def call() -> Any:
-        with current_config(config):
-            return effect.call()
-
-    async def acall() -> Any:
-        with current_config(config):
-            return await effect.acall()
-
-    return Effect(call, acall)
-
-
 @contextmanager
 def current_config(config: RunnableConfig) -> Iterator[None]:
+    """A hook takes no config, so it goes in the variable that `get_config` and the model read theirs from."""
     token = var_child_runnable_config.set(config)
     try:
         yield
@@ -269,15 +246,14 @@ def _with_messages(thread: ThreadState, messages: list[AnyMessage]) -> ThreadSta
         return thread
     messages = messages if all(map(_ID, messages)) else with_ids(messages)
     stored = {message.id: message for message in thread.transcript}
-    meter = thread.meter
     for index, message in enumerate(messages):
         old = stored.get(message.id)
         if old is not None and old is not message and fingerprint(old) != fingerprint(message):
             dropped = (PREVIEW, SPILL) if PREVIEW in message.additional_kwargs else ()
             marks = {name: value for name, value in message.additional_kwargs.items() if name not in dropped}
             messages[index] = message.model_copy(update={"additional_kwargs": {**marks, ORIGINAL_REF: ref_of(old)}})
-            meter = meters.with_rewritten_messages(meter)
-    return replace(thread, transcript=messages, meter=meter)
+            thread = thread.noting(is_rewritten=True)
+    return thread.with_transcript(messages)
 
 
 def _are_the_same(messages: Sequence[AnyMessage], transcript: Sequence[AnyMessage]) -> bool:

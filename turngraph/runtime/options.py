@@ -11,7 +11,7 @@ from turngraph.compression.engine import ContextEngine
 from turngraph.compression.plan.digests import Digester
 from turngraph.compression.redaction import Redactor, redact_secrets
 from turngraph.compression.roles import Kind, Role, ToolRoles
-from turngraph.core.setup import Setup
+from turngraph.core.thread import Setup
 from turngraph.errors import SettingsError
 from turngraph.prompt.builder import ExternalMemory
 from turngraph.recall.embedding import RedactedEmbeddings

@@ -132,10 +132,9 @@ def write_outside_task(saver: Any, config: RunnableConfig, new: list[tuple[str, 
     namespace = configurable["checkpoint_ns"].rpartition("|")[0]
     address = {"checkpoint_ns": namespace, "checkpoint_id": configurable["checkpoint_map"][namespace]}
     at = {"configurable": {"thread_id": configurable["thread_id"], **address}}
-    saved = yield Effect(lambda: saver.get_tuple(at), lambda: saver.aget_tuple(at))
+    saved = yield Effect.of(saver, "get_tuple", at)
     writes = [write[1:] for write in (saved.pending_writes if saved else ()) if write[0] == NULL_TASK_ID]
-    arguments = (at, [*writes, *new], NULL_TASK_ID)
-    yield Effect(lambda: saver.put_writes(*arguments), lambda: saver.aput_writes(*arguments))
+    yield Effect.of(saver, "put_writes", at, [*writes, *new], NULL_TASK_ID)
 
 
 def configured_model(model: ConfigurableModel, config: RunnableConfig) -> Any:

@@ -30,7 +30,9 @@ UNDOES = "turngraph_undoes"
 _RUN_STARTS = ("input", "fork", "update")
 _AT_THE_START, _LATER = 12, 4
 """How many of the newest checkpoints are read."""
-_STORING_SECONDS, _GIVING_WAY_SECONDS, _POLL_SECONDS = 5, 2, 0.005
+_STORING_SECONDS = 5
+_GIVING_WAY_SECONDS = 2
+_POLL_SECONDS = 0.005
 
 
 class _Recent(NamedTuple):

@@ -15,7 +15,7 @@ from langgraph.checkpoint.base import CheckpointTuple, empty_checkpoint
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 
-from turngraph.core.setup import Setup
+from turngraph.core.thread import Setup
 from turngraph.errors import StorageError
 from turngraph.runtime import savers
 from turngraph.runtime.checkpointer import SqliteCheckpointer

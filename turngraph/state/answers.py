@@ -79,4 +79,6 @@ def answer_of(message: AnyMessage) -> str:
     if marks.get("lc_source") != _LANGCHAIN_DECISION or ANSWER in marks:
         return str(marks.get(ANSWER, ""))
     text = payload_of(message)
-    return text.partition(_LANGCHAIN_REASON)[2] or REFUSAL if message.status == "error" else text
+    if message.status != "error":
+        return text
+    return text.partition(_LANGCHAIN_REASON)[2] or REFUSAL

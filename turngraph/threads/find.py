@@ -15,8 +15,7 @@ from langgraph.types import StateSnapshot, StateUpdate
 from turngraph.core.effects import Effect, Steps, run_sync
 from turngraph.core.model_input import Sender
 from turngraph.core.request_log.format import unpacked
-from turngraph.core.setup import Setup
-from turngraph.core.thread import Run, ThreadState
+from turngraph.core.thread import Run, Setup, ThreadState
 from turngraph.custom.tool_node import ContextToolNode
 from turngraph.errors import InputError, SettingsError
 from turngraph.graph.agent import ContextAgent, take_our_context

@@ -40,7 +40,8 @@ class LegalHistory:
             self._close_round()
             last = self.last_speaker
             if isinstance(message, AIMessage):
-                self.settled += [_CARRY_ON] if last == "ai" else []
+                if last == "ai":
+                    self.settled.append(_CARRY_ON)
                 self.open_round = [message]
             elif last == "tool" and is_steering(message):
                 self.settled.append(HumanMessage(as_steering(text_of(message)), id=message.id))
