@@ -15,7 +15,7 @@ from langgraph.graph import START, StateGraph
 
 from tests.support.talk import THREAD, fetch, history, prose, thread
 from turngraph import InputError, ScriptedModel, Settings, compare_policies, replay_conversation
-from turngraph.cli.replay import tune as tune_command
+from turngraph.cli.main import tune as tune_command
 from turngraph.replay.tuning import tune
 
 pytestmark = pytest.mark.slow

@@ -73,7 +73,7 @@ class Chat:
         while (line := await read_line("")) not in (None, "/exit", "/quit"):
             if not line:
                 continue
-            self.running = running = asyncio.create_task(self._handle(line, read_line))
+            running = asyncio.create_task(self._handle(line, read_line))
             with contextlib.suppress(NotImplementedError):
                 loop.add_signal_handler(signal.SIGINT, running.cancel)
             await asyncio.wait([running])
@@ -86,7 +86,8 @@ class Chat:
 
     def _interject(self, line: str, ask: Ask) -> None:
         if _command_in(line) == "/btw":
-            self._asides.add(aside := asyncio.create_task(self._reporting_errors(line, ask)))
+            aside = asyncio.create_task(self._reporting_errors(line, ask))
+            self._asides.add(aside)
             aside.add_done_callback(self._asides.discard)
         elif _command_in(line):
             self.display.note("Commands wait for the end of the turn; Ctrl-C stops it.")

@@ -12,11 +12,10 @@ from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from rich.text import Text
 
 from turngraph.cli.outcome import RunOutcome
-from turngraph.cli.writers import PlainText, Writer
 from turngraph.compression.actions import action_of
 from turngraph.compression.text import one_line
 from turngraph.printable import printable
-from turngraph.report.data import notice_text
+from turngraph.report.wording import notice_text
 from turngraph.state.events import CompactionEvent, StepEvent
 from turngraph.state.messages import as_json, calls_of, media_of, text_of
 
@@ -90,6 +89,54 @@ def _notice(event: Mapping[str, Any]) -> tuple[str, str | None]:
     if event["type"] == "recall":
         return f"{event['message']} from earlier in the thread", None
     return notice_text(event), "yellow"
+
+
+class Writer:
+    """How the model's text reaches standard output. This base writes nothing, as `--json` needs."""
+
+    def add(self, text: str) -> None:
+        """Take the next piece of a reply."""
+
+    def pause(self) -> None:
+        """End the line on screen, because something else is about to be printed."""
+
+    def finish(self) -> None:
+        """The reply is complete."""
+
+    def abandon(self) -> None:
+        """The reply broke off. If it is retried, it starts again."""
+
+
+class PlainText(Writer):
+    """A terminal gets the text as it comes. A pipe gets whole replies, so that a retry leaves no fragment in it."""
+
+    def __init__(self) -> None:
+        self._pending: list[str] = []
+        self._is_line_open = False
+
+    def add(self, text: str) -> None:
+        if sys.stdout.isatty():
+            self._write(text)
+        else:
+            self._pending.append(text)
+
+    def pause(self) -> None:
+        if self._is_line_open:
+            self._write("\n")
+
+    def finish(self) -> None:
+        self._write("".join(self._pending))
+        self.abandon()
+
+    def abandon(self) -> None:
+        self._pending.clear()
+        self.pause()
+
+    def _write(self, text: str) -> None:
+        if text:
+            self._is_line_open = not text.endswith("\n")
+            sys.stdout.write(printable(text))
+            sys.stdout.flush()
 
 
 class Display:

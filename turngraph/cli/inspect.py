@@ -12,17 +12,17 @@ from langchain_core.runnables import RunnableConfig
 from rich.console import Console
 
 from turngraph.cli.database import open_threads
-from turngraph.cli.setup import builtin_tools, manual_access, settings_from
+from turngraph.cli.setup import builtin_tools, create_agent, settings_from
 from turngraph.core.model_input import NextRequest
 from turngraph.core.opening import prompt_builder
 from turngraph.errors import InputError, SettingsError
-from turngraph.graph.create import create_context_agent
 from turngraph.models.tokens import count_text
 from turngraph.models.windows import known_window
 from turngraph.printable import printable
-from turngraph.report.data import context_report, notice_text
+from turngraph.report.data import context_report
 from turngraph.report.reader import UNNAMED, reader_of
 from turngraph.report.records import Text
+from turngraph.report.wording import notice_text
 from turngraph.runtime.models import provider_of
 from turngraph.runtime.run import thread_of
 from turngraph.runtime.savers import thread_ids
@@ -32,11 +32,7 @@ from turngraph.threads.find import Graph, agent_named
 
 def show_prompt(tools: str | None, **options: Any) -> None:
     settings = settings_from(**options)
-    tool_names = builtin_tools(tools, settings)
-    manual = manual_access(tool_names, settings)
-    agent = create_context_agent(
-        settings.model or UNNAMED, manual.tools, guidance=manual.guidance, builtin_tools=tool_names, settings=settings
-    )
+    agent = create_agent(settings.model or UNNAMED, settings, builtin_tools(tools, settings))
     try:
         window = settings.context_window or (settings.model and provider_of(agent.setup.model, {}, {}).window()) or None
     except SettingsError:  # There is no key, so the endpoint cannot be asked.
@@ -72,9 +68,7 @@ def saved_thread(thread: str, database: str | None) -> Iterator[tuple[Graph, Run
         yield reader_of(saver, config, settings), config
 
 
-def write_report(
-    thread: str, name: str | None, output: Path | None, database: str | None, text: Text = "redacted"
-) -> None:
+def write_report(thread: str, name: str | None, output: Path | None, database: str | None, text: Text) -> None:
     with saved_thread(thread, database) as (graph, config):
         report = context_report(graph, config, name)
     Console().print(report)

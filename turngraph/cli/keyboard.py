@@ -14,9 +14,9 @@ from prompt_toolkit.formatted_text import ANSI
 from prompt_toolkit.patch_stdout import StdoutProxy
 from prompt_toolkit.utils import is_dumb_terminal
 
+from turngraph.cli.display import PlainText
 from turngraph.cli.markdown import MarkdownText
 from turngraph.cli.session import Session
-from turngraph.cli.writers import PlainText
 from turngraph.printable import printable
 
 _FRAME_SECONDS = 0.05

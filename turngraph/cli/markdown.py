@@ -20,6 +20,7 @@ from rich.table import Table
 from rich.text import Text
 from rich.theme import Theme
 
+from turngraph.cli.display import Writer
 from turngraph.printable import printable
 
 # Rich shows nothing for HTML or for a link's definition, so `List<String>` would lose its end. These stay as written.
@@ -134,8 +135,11 @@ def _size() -> tuple[int, int]:
     return max(columns - 1, 20), max(rows - _PROMPT_ROWS, 1)
 
 
-class MarkdownText:
-    """A `Writer` for use under a prompt. `redraw` asks the prompt to draw `preview` again."""
+class MarkdownText(Writer):
+    """For use under a prompt. `redraw` asks the prompt to draw `preview` again.
+
+    It need not pause, since the open block is drawn below whatever is printed.
+    """
 
     def __init__(self, redraw: Callable[[], None]) -> None:
         self._redraw = redraw
@@ -154,9 +158,6 @@ class MarkdownText:
         if "\n" in text and len(self._open) > self._parsed_chars * _REPARSE_GROWTH:
             self._print_complete_blocks()
         self._redraw()
-
-    def pause(self) -> None:
-        """The open block is drawn below whatever is printed, so it need not end."""
 
     def finish(self) -> None:
         self._print(self._open)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from itertools import takewhile
 from typing import Any
@@ -60,25 +60,18 @@ class RunOutcome:
         if not (self.answer or "").strip():
             raise IncompleteAnswerError(f"the model gave no answer; {advice}")
 
-    def print(self) -> None:
-        """One line of ASCII, which survives any encoding and holds no live escape code."""
-        click.echo(json.dumps({**asdict(self), "usage": self.usage}, default=str))
-
-    def fail(self, error: BaseException) -> None:
-        message = error.format_message() if isinstance(error, click.ClickException) else str(error)
-        self.answer = None
-        self.error = {"type": _type_of(error), "message": " ".join(message.split()) or "stopped"}
-
     @contextmanager
     def printed(self) -> Iterator[None]:
-        """Print the outcome however the work ends."""
+        """However the work ends, print one line of ASCII, which survives any encoding and holds no live escape code."""
         try:
             yield
         except BaseException as error:
-            self.fail(error)
+            message = error.format_message() if isinstance(error, click.ClickException) else str(error)
+            self.answer = None
+            self.error = {"type": _type_of(error), "message": " ".join(message.split()) or "stopped"}
             raise
         finally:
-            self.print()
+            click.echo(json.dumps({**asdict(self), "usage": self.usage}, default=str))
 
 
 def _type_of(error: BaseException) -> str:
@@ -94,9 +87,6 @@ class CommandWithJson(click.Command):
         wants_json = "--json" in args[: args.index("--") if "--" in args else None]
         try:
             return super().parse_args(ctx, args)
-        except click.UsageError as error:
-            if wants_json:
-                outcome = RunOutcome()
-                outcome.fail(error)
-                outcome.print()
-            raise
+        except click.UsageError:
+            with RunOutcome().printed() if wants_json else nullcontext():
+                raise

@@ -7,6 +7,7 @@ import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,6 @@ from turngraph.replay.policy import UNCHANGED
 from turngraph.replay.tuning import tune
 from turngraph.report.records import Text
 
-_COMPARISON_PAGE = "policies"
-
 
 def run_replay(
     files: Sequence[Path],
@@ -41,30 +40,24 @@ def run_replay(
     settings = settings_from(**options)
     model = options["model"]
     chosen = _policies(policies or [UNCHANGED])
-    is_whole_database = bool(database and not threads)
-    is_single = len(files) + len(threads) == 1
-    if policies or as_json or is_whole_database or any(map(Path.is_dir, files)):
-        is_single = False
+    may_hold_many = (database and not threads) or any(map(Path.is_dir, files))
+    is_single = len(files) + len(threads) == 1 and not (policies or as_json or may_hold_many)
     if not (output or as_json):
-        output = default_page(_stem(files, threads) if is_single else _COMPARISON_PAGE)
+        output = default_page(_stem(files, threads) if is_single else "policies")
     with _logs(files, threads, database, name, output) as logs:
         if is_single:
             with progress_bar() as show:
-                replay = replay_conversation(
-                    logs[0], settings, summary_model=model, on_step=lambda done, total: show("Replaying", done, total)
-                )
-            shown: Any = replay
-            page = replay.to_html(text=text)
+                on_step = partial(show, "Replaying")
+                shown: Any = replay_conversation(logs[0], settings, summary_model=model, on_step=on_step)
         else:
             shown = compare_policies(logs, chosen, settings, summary_model=model)
-            page = shown.to_html(text=text)
     if as_json:
         click.echo(json.dumps(shown.rows(), indent=1))
     else:
         Console().print(shown)
     if output:
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
-            write_page(output, page)
+            write_page(output, shown.to_html(text=text))
 
 
 def run_tune(

@@ -11,12 +11,11 @@ from typing import Any
 
 import click
 
-from turngraph.cli.display import Display
+from turngraph.cli.display import Display, Writer
 from turngraph.cli.keyboard import read_line
 from turngraph.cli.outcome import RunOutcome
 from turngraph.cli.session import Ask, open_session
-from turngraph.cli.text import TEXT
-from turngraph.cli.writers import NoText
+from turngraph.cli.setup import TEXT
 from turngraph.errors import InputError
 from turngraph.state.answers import is_approval, is_bare_refusal
 from turngraph.textfiles import MAX_FILE_BYTES, decode
@@ -26,11 +25,11 @@ _SILENCE_SECONDS = 3
 _ANSWERS_BYTES = 4096
 
 
-def run_task(task: str | None, as_json: bool = False, reads_stdin: bool | None = None, **options: Any) -> None:
+def run_task(task: str | None, as_json: bool, reads_stdin: bool | None, **options: Any) -> None:
     outcome = RunOutcome()
     display = Display(shows_results=sys.stderr.isatty(), outcome=outcome)
     if as_json:
-        display.writer = NoText()
+        display.writer = Writer()
 
     async def work(message: str, ask: Ask) -> None:
         async with open_session(display, **options) as session:

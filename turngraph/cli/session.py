@@ -4,6 +4,7 @@ import os
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,12 +16,10 @@ from langgraph.types import Command
 from turngraph.cli.database import open_threads
 from turngraph.cli.display import STREAM_MODES, Display, shown_action
 from turngraph.cli.outcome import ModelError
-from turngraph.cli.setup import builtin_tools, manual_access, settings_from
-from turngraph.cli.text import TEXT
+from turngraph.cli.setup import TEXT, builtin_tools, create_agent, settings_from
 from turngraph.compression.text import one_line
 from turngraph.errors import InputError, SettingsError, TurngraphError
 from turngraph.graph.agent import ContextAgent
-from turngraph.graph.create import create_context_agent
 from turngraph.models.failures import classify
 from turngraph.models.openai_chat import OpenAIChat
 from turngraph.prompt.environment import working_folder
@@ -33,11 +32,9 @@ from turngraph.state.answers import as_decision
 from turngraph.state.messages import PINNED, opens_turn, text_of
 from turngraph.threads.find import checkpointer_of
 from turngraph.tools.mcp import mcp_tools
-from turngraph.tools.toolbox import DeferredTools
 
 Ask = Callable[[str], Awaitable[str | None]]
 """Puts a question to the user. None means that there is nobody to answer."""
-AgentMaker = Callable[[ModelLike, Settings], ContextAgent]
 _RECAP_CHARS = 60
 
 
@@ -45,12 +42,12 @@ def new_thread_id() -> str:
     return uuid.uuid4().hex[:8]
 
 
+@dataclass
 class Session:
-    def __init__(self, agent: ContextAgent, make_agent: AgentMaker, thread_id: str, display: Display) -> None:
-        self.agent = agent
-        self.thread_id = thread_id
-        self.display = display
-        self._make_agent = make_agent
+    agent: ContextAgent
+    make_agent: Callable[[ModelLike, Settings], ContextAgent]
+    thread_id: str
+    display: Display
 
     @property
     def settings(self) -> Settings:
@@ -63,7 +60,7 @@ class Session:
     def change_model(self, name: str, window: str | None) -> None:
         """The thread goes on with another model. If that one cannot be used, nothing changes."""
         settings = self.settings.changed({"model": name, **({"context_window": window} if window else {})})
-        self.agent = self._make_agent(_usable_model(settings), settings)
+        self.agent = self.make_agent(_usable_model(settings), settings)
         self.display.status = ""
 
     async def continue_last_thread(self) -> None:
@@ -106,6 +103,18 @@ class Session:
         except Exception as error:
             raise ModelError(self._explained(error)) from error
 
+    def _explained(self, error: Exception) -> str:
+        failure = classify(error)
+        model = self.agent.setup.model
+        key = "OPENAI_API_KEY" if isinstance(model, OpenAIChat) else "its API key"
+        endpoint = model.endpoint if isinstance(model, OpenAIChat) else self.settings.model
+        message = self.agent.setup.redactor(failure.message)
+        if failure.kind in ("network", "timeout"):
+            return f"cannot reach {endpoint}, or lost it ({message}); check --base-url and that the server is up"
+        if failure.kind == "authentication":
+            return f"{endpoint} refused the key ({message}); check {key}"
+        return f"the request to {endpoint} failed ({failure.kind.replace('_', ' ')}): {message}"
+
     async def _approval(self, request: HITLRequest, ask: Ask) -> dict[str, Any]:
         decisions = []
         for action in request["action_requests"]:
@@ -118,18 +127,6 @@ class Session:
             elif decisions[-1]["type"] != "approve":
                 self.display.note("Declined. Only y or yes allows it.")
         return {"decisions": decisions}
-
-    def _explained(self, error: Exception) -> str:
-        failure = classify(error)
-        model = self.agent.setup.model
-        is_ours = isinstance(model, OpenAIChat)
-        endpoint = model.endpoint if isinstance(model, OpenAIChat) else self.settings.model
-        message = self.agent.setup.redactor(failure.message)
-        if failure.kind in ("network", "timeout"):
-            return f"cannot reach {endpoint}, or lost it ({message}); check --base-url and that the server is up"
-        if failure.kind == "authentication":
-            return f"{endpoint} refused the key ({message}); check {'OPENAI_API_KEY' if is_ours else 'its API key'}"
-        return f"the request to {endpoint} failed ({failure.kind.replace('_', ' ')}): {message}"
 
 
 def _last_thread_in(folder: str, saver: savers.Saver) -> str:
@@ -163,21 +160,6 @@ def _usable_model(settings: Settings) -> ModelLike:
     return model
 
 
-def _make_agent(
-    names: list[Any], deferred: DeferredTools, saver: savers.Saver, model: ModelLike, settings: Settings
-) -> ContextAgent:
-    manual = manual_access(names, settings)
-    return create_context_agent(
-        model,
-        manual.tools,
-        guidance=manual.guidance,
-        builtin_tools=names,
-        deferred_tools=deferred,
-        settings=settings,
-        checkpointer=saver,
-    )
-
-
 @asynccontextmanager
 async def open_session(
     display: Display,
@@ -199,7 +181,7 @@ async def open_session(
     names = builtin_tools(tools, settings)
     with open_threads(database, settings, creates=True) as saver:
         async with mcp_tools(settings, lambda problem: display.note(f"warning: {problem}", "yellow")) as deferred:
-            make_agent = partial(_make_agent, names, deferred, saver)
+            make_agent = partial(create_agent, tool_names=names, deferred_tools=deferred, checkpointer=saver)
             session = Session(make_agent(model, settings), make_agent, thread or new_thread_id(), display)
             if continues:
                 await session.continue_last_thread()

@@ -1,21 +1,25 @@
-"""From command-line options to settings and tools, with a way for the agent to read turngraph's manual."""
+"""From command-line options to settings, tools and an agent that can read turngraph's manual."""
 
 import json
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from langchain_core.tools import BaseTool, StructuredTool, ToolException
+from langchain_core.tools import StructuredTool, ToolException
 
-from turngraph.cli.text import TEXT
 from turngraph.errors import SettingsError
+from turngraph.graph.agent import ContextAgent
+from turngraph.graph.create import create_context_agent
 from turngraph.prompt.guidance import manual_pages
 from turngraph.prompt.skills import skill_roots
+from turngraph.runtime.models import ModelLike
 from turngraph.settings import Settings
+from turngraph.templates import load_text
 from turngraph.textfiles import read_text
 
 DEFAULT_HOME = "~/.turngraph"
+TEXT = load_text("turngraph.cli")
 
 
 def assigned_values(assignments: Sequence[str]) -> dict[str, Any]:
@@ -55,17 +59,13 @@ def builtin_tools(chosen: str | None, settings: Settings) -> list[Any]:
     return ["read_file", "write_file", "edit_file", "terminal", *(name for name in optional if optional[name])]
 
 
-class ManualAccess(NamedTuple):
-    tools: list[BaseTool]
-    guidance: dict[str, str]
-
-
-def manual_access(builtin_tools: Collection[str], settings: Settings) -> ManualAccess:
-    """A tool costs tokens at every step, so one is added only if `read_file` is absent or runs on another machine."""
-    if not manual_pages() or ("read_file" in builtin_tools and not settings.backend_command):
-        return ManualAccess([], {})
-    tool = StructuredTool.from_function(read_manual, description=TEXT["read_manual"])
-    return ManualAccess([tool], {tool.name: TEXT["manual_by_tool"]})
+def create_agent(model: ModelLike, settings: Settings, tool_names: list[Any], **options: Any) -> ContextAgent:
+    """A tool costs tokens at every step, so `read_manual` is added only if `read_file` is absent or runs elsewhere."""
+    tools = []
+    if manual_pages() and ("read_file" not in tool_names or settings.backend_command):
+        tools.append(StructuredTool.from_function(read_manual, description=TEXT["read_manual"]))
+    guidance = {tool.name: TEXT["manual_by_tool"] for tool in tools}
+    return create_context_agent(model, tools, guidance=guidance, builtin_tools=tool_names, settings=settings, **options)
 
 
 def read_manual(page: str = "README.md") -> str:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
 from typing import Any
 
 import click
@@ -10,62 +9,53 @@ import click
 from turngraph.cli.inspect import saved_thread
 from turngraph.errors import InputError
 from turngraph.printable import printable
-from turngraph.report.changes import Changes, Difference, cached_pieces, changes_between, signed_lines
+from turngraph.report.changes import Difference, cached_pieces, changes_between, signed_lines
 from turngraph.report.data import ContextReport, context_report
 from turngraph.report.pieces import Piece, Splitter
-from turngraph.report.records import Step
 from turngraph.report.wording import counted, step_cost, why_compacted
 from turngraph.state.messages import as_json
 from turngraph.threads.requests import Request, request_at
 
 _DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}
 _CONTEXT_LINES = 2
+_USAGE = ("prompt_tokens", "cached_tokens", "output_tokens", "written_tokens", "dollars")
 _NEVER_SENT = {"artifact", "usage_metadata"}
 
 
-@dataclass(frozen=True)
 class _Shown:
     """One step, with what is known about the step before it."""
 
-    report: ContextReport
-    request: Request
-    step: Step | None
-    """None for a step whose figures the first release did not keep."""
-    pieces: list[Piece]
-    earlier: Request | None
-    changes: Changes
-    cached: int
-    """How many of `pieces` were read from the cache."""
+    def __init__(self, report: ContextReport, request: Request, earlier: Request | None) -> None:
+        self.report = report
+        self.request = request
+        self.earlier = earlier if earlier and earlier.messages else None
+        steps = {step.number: step for step in reversed(report.steps)}
+        self.step = steps.get(request.step)
+        """None for a step whose figures the first release did not keep."""
+        splitter = Splitter()
+        self.pieces = splitter.pieces(request)
+        before = splitter.pieces(self.earlier) if self.earlier else []
+        self.changes = changes_between(before, self.pieces)
+        last = steps.get(request.step - 1)
+        repeated = (len(before), last.prompt_tokens) if last and before and not self.changes.first_difference else None
+        self.cached = cached_pieces(self.pieces, self.step, repeated) if self.step else 0
+        """How many of `pieces` were read from the cache."""
 
 
 def show_request(
     thread: str, step: int | None, name: str | None, changes: bool, wants_json: bool, database: str | None
 ) -> None:
-    shown = _read(thread, step, name, database)
-    if wants_json:
-        click.echo(json.dumps(_json_of(shown, changes), indent=2, default=str))
-    else:
-        click.echo("\n".join([*_heading(shown), *(_changes(shown) if changes else _whole(shown))]))
-
-
-def _read(thread: str, number: int | None, name: str | None, database: str | None) -> _Shown:
     with saved_thread(thread, database) as (graph, config):
         report = context_report(graph, config, name, requests=False)
         if not report.steps and not report.notices:
             raise InputError(f"thread {thread!r} holds no request that turngraph has sent")
-        request = request_at(graph, config, -1 if number is None else number, name)
+        request = request_at(graph, config, -1 if step is None else step, name)
         earlier = request_at(graph, config, request.step - 1, name) if request.step > 1 else None
-    earlier = earlier if earlier and earlier.messages else None
-    steps = {step.number: step for step in reversed(report.steps)}
-    splitter = Splitter()
-    pieces = splitter.pieces(request)
-    before = splitter.pieces(earlier) if earlier else []
-    changes = changes_between(before, pieces)
-    step = steps.get(request.step)
-    last = steps.get(request.step - 1)
-    repeated = (len(before), last.prompt_tokens) if last and before and not changes.first_difference else None
-    cached = cached_pieces(pieces, step.prompt_tokens, step.cached_tokens, repeated) if step else 0
-    return _Shown(report, request, step, pieces, earlier, changes, cached)
+    shown = _Shown(report, request, earlier)
+    if wants_json:
+        click.echo(json.dumps(_json_of(shown, changes), indent=2, default=str))
+    else:
+        click.echo("\n".join([*_heading(shown), *(_changes(shown) if changes else _whole(shown))]))
 
 
 def _styled(text: str, **style: Any) -> str:
@@ -89,9 +79,8 @@ def _heading(shown: _Shown) -> Iterator[str]:
     for compaction in shown.report.compactions:
         if compaction.after_step == request.step - 1:
             sizes = f"{compaction.tokens_before:,} → {compaction.tokens_after:,} tokens"
-            yield printable(
-                f"Compaction before it: {sizes}. {why_compacted(compaction.trigger)} {compaction.note}".strip()
-            )
+            why = why_compacted(compaction.trigger)
+            yield printable(f"Compaction before it: {sizes}. {why} {compaction.note}".strip())
     if step and step.miss:
         yield _styled(f"Cache miss: {step.miss}", fg="yellow")
     if difference := shown.changes.first_difference:
@@ -167,8 +156,7 @@ def _json_of(shown: _Shown, only_changes: bool) -> dict[str, Any]:
         "model": request.model,
         "is_exact": request.is_exact,
         "note": request.note,
-        "usage": shown.step
-        and {k: v for k, v in asdict(shown.step).items() if k.endswith("_tokens") or k == "dollars"},
+        "usage": shown.step and {name: getattr(shown.step, name) for name in _USAGE},
         "miss": shown.step and shown.step.miss,
         "first_difference": difference and _difference_json(difference),
         "options": request.options,
@@ -176,9 +164,7 @@ def _json_of(shown: _Shown, only_changes: bool) -> dict[str, Any]:
     if only_changes:
         return described | {
             "removed": list(map(_piece_json, removed)),
-            "rewritten": [
-                {"before": _piece_json(before), "after": _piece_json(after)} for before, after in rewritten.values()
-            ],
+            "rewritten": [{"before": _piece_json(was), "after": _piece_json(now)} for was, now in rewritten.values()],
             "added": list(map(_piece_json, added.values())),
         }
     messages = [message.model_dump(exclude=_NEVER_SENT) for message in request.messages]

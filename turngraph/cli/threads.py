@@ -17,6 +17,7 @@ from turngraph.graph.create import create_context_agent
 from turngraph.printable import printable
 from turngraph.report.reader import UNNAMED
 from turngraph.report.table import table
+from turngraph.report.wording import counted
 from turngraph.runtime.savers import ERASING, address, thread_ids
 from turngraph.state.messages import text_of
 from turngraph.threads.erase import erase
@@ -52,7 +53,7 @@ def erase_from_thread(
     with _operator(database, store, [thread]) as agent:
         if text is None and not message_ids:
             text = click.prompt("The text to erase", hide_input=os.isatty(0), err=True)
-        what = "the text" if text else _counted(message_ids, "message")
+        what = "the text" if text else counted(len(message_ids), "message")
         _confirm(f"Erase {what} from {thread}, and drop its earlier checkpoints?", yes)
         erase(agent, address(thread), text=text, message_ids=message_ids)
     click.echo(printable(f"Erased from {thread}."))
@@ -62,9 +63,9 @@ def delete_a_user(user: str, identity: str | None, yes: bool, database: str | No
     with _operator(database, store) as agent:
         threads = threads_of(agent, user, identity=identity or "")
         stored = "" if agent.store is None else ", memory and skills"
-        _confirm(f"Delete the {_counted(threads, 'thread')}{stored} of {user or identity}?", yes)
+        _confirm(f"Delete the {counted(len(threads), 'thread')}{stored} of {user or identity}?", yes)
         deleted = delete_user(agent, user, identity=identity or "")
-    click.echo(f"Deleted {_counted(deleted, 'thread')}{stored}.")
+    click.echo(f"Deleted {counted(len(deleted), 'thread')}{stored}.")
     if agent.store is None:
         click.secho("If the agent has a store, it still holds memory and skills: pass --store.", err=True, fg="yellow")
 
@@ -73,7 +74,7 @@ def delete_idle(days: int, yes: bool, database: str | None, store: str | None) -
     with _operator(database, store) as agent:
         _confirm(f"Delete every thread that has not been used for {days} days?", yes)
         deleted = delete_idle_threads(agent, timedelta(days=days))
-    click.echo(f"Deleted {_counted(deleted, 'thread')}.")
+    click.echo(f"Deleted {counted(len(deleted), 'thread')}.")
 
 
 @contextmanager
@@ -96,10 +97,6 @@ def _confirm(question: str, yes: bool) -> None:
         is_confirmed = False
     if not is_confirmed:
         raise InputError("nothing was deleted; answer y, or pass --yes")
-
-
-def _counted(items: Sequence[str], noun: str) -> str:
-    return f"1 {noun}" if len(items) == 1 else f"{len(items):,} {noun}s"
 
 
 def _row(agent: ContextAgent, thread: str) -> tuple[str, str, int, str]:

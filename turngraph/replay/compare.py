@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from html import escape
+from itertools import product
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -13,10 +14,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from turngraph.errors import ContextWindowError, SettingsError
 from turngraph.printable import printable
 from turngraph.replay.comparison import Comparison
-from turngraph.replay.logs import Log, Sources, logs_of
+from turngraph.replay.logs import Sources, logs_of
 from turngraph.replay.player import play
 from turngraph.replay.policy import Policies, Policy, PolicyLike, named
 from turngraph.replay.result import Replay
+from turngraph.replay.script import Log
 from turngraph.settings import Settings
 
 Show = Callable[[str, int, int], None]
@@ -52,7 +54,12 @@ def compared(
 ) -> Comparison:
     starts = {title: Policy.for_log(log, settings, summary_model) for title, log in logs.items()}
     # Every policy is checked before the first is played, so that a misspelt setting costs no wait.
-    runs = {(name, title): _changed(starts[title], name, policies[name]) for name in policies for title in logs}
+    runs = {}
+    for name, title in product(policies, logs):
+        try:
+            runs[name, title] = starts[title].changed(policies[name])
+        except SettingsError as error:
+            raise SettingsError(f"policy {name!r}: {error}") from None
     replays: dict[tuple[str, str], Replay] = {}
     failures: dict[tuple[str, str], str] = {}
     done = 0
@@ -69,13 +76,6 @@ def compared(
         raise ContextWindowError(f"no replay could finish; {name} stopped in {title}: {cause}")
     notes = [f"{title}: {note}" for title, log in logs.items() for note in log.script.notes]
     return Comparison(list(policies), list(logs), replays, failures, notes)
-
-
-def _changed(start: Policy, name: str, given: PolicyLike) -> Policy:
-    try:
-        return start.changed(given)
-    except SettingsError as error:
-        raise SettingsError(f"policy {name!r}: {error}") from None
 
 
 def _advance(show: Show, label: str, before: int, total: int, done: int, _: int) -> None:
@@ -109,7 +109,9 @@ def _in_notebook() -> Iterator[Show]:
 
     def show(label: str, done: int, total: int) -> None:
         nonlocal shown
-        if shown != (shown := (label, 100 * done // total)):  # A message for every step would flood the page.
+        now = label, 100 * done // total
+        if now != shown:  # A message for every step would flood the page.
+            shown = now
             text = f"{done:,}/{total:,} steps: {printable(label)}"
             html = f'<progress value="{done}" max="{total}"></progress> {escape(text)}'
             handle.update({"text/html": html, "text/plain": text}, raw=True)

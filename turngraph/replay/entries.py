@@ -59,6 +59,11 @@ def has_key(entries: Iterable[Entry], *keys: str) -> bool:
     return any(key in entry.value for entry in entries for key in keys)
 
 
+def tool_result(call_id: Any, content: Any, failed: Any) -> Json:
+    """A result as a chat message."""
+    return {"role": "tool", "tool_call_id": call_id, "content": content, "status": "error" if failed else "success"}
+
+
 def live_branch(
     entries: Sequence[Entry], id_key: str, parent_of: Callable[[Json], str | None], is_message: Callable[[Json], bool]
 ) -> list[int]:

@@ -1,9 +1,7 @@
-"""What a caller may hand over as a log, and the form in which it is played any number of times."""
+"""What a caller may hand over as a log."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeGuard
@@ -14,15 +12,12 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
 from langgraph.pregel.remote import RemoteGraph
 
-from turngraph.compression.redaction import Redactor, redact_secrets
-from turngraph.core.setup import Setup
 from turngraph.errors import InputError
-from turngraph.replay.reading import NothingToReplayError, read_recording, recording_of
-from turngraph.replay.scoring import Finder, Needs, needs_of, readable
-from turngraph.replay.script import Script, script_of
+from turngraph.replay.reading import NothingToReplayError, script_in_file, script_in_list
+from turngraph.replay.script import Log
 from turngraph.replay.threads import read_thread
 from turngraph.report.reader import reader_of
-from turngraph.runtime.savers import thread_ids
+from turngraph.runtime.savers import address, thread_ids
 from turngraph.settings import Settings
 from turngraph.threads.find import AnyGraph, thread_id_of
 
@@ -36,57 +31,23 @@ _LOG_FILES = (".json", ".jsonl", ".json.gz", ".jsonl.gz")
 _KINDS = "a log is a path, a list of messages, or for a thread (agent, config) or (checkpointer, config)"
 
 
-@dataclass(frozen=True)
-class Log:
-    title: str
-    script: Script
-    setup: Setup | None = None
-    """For a thread of our own, the agent that ran it."""
-    window: int | None = None
-    model: str = ""
-    """For a thread, the model that answered last, at whose prices it is played."""
-
-    @property
-    def steps(self) -> int:
-        return len(self.script.replies)
-
-    @cached_property
-    def needs(self) -> list[Needs]:
-        return needs_of(self.script.history(), self.script.system)
-
-    @cached_property
-    def finder(self) -> Finder:
-        texts = set(self.needs[-1].asks)
-        texts.update(text for step in self.needs for text in (*step.names, *step.lines, *step.plan))
-        return Finder(texts)
-
-    @property
-    def redact(self) -> Redactor:
-        return self.setup.redactor if self.setup else redact_secrets
-
-    @cached_property
-    def free_of_secrets(self) -> set[str]:
-        """The needed texts that are left after redaction. A secret is often known only by the text around it."""
-        return set().union(*(self.finder.in_text(self.redact(readable([one]))) for one in self.script.history()))
-
-
 def log_of(source: Source) -> Log:
     if isinstance(source, str | PathLike):
-        return Log(Path(source).name, script_of(read_recording(Path(source))))
+        return Log(Path(source).name, script_in_file(Path(source)))
     if _is_thread(source):
         graph, config, *name = source
         if not isinstance(source[1], Mapping) or len(name) > 1:
             raise InputError('a thread is given as (agent, {"configurable": {"thread_id": ...}})')
-        title = thread_id_of(config)
+        thread_id_of(config)  # A config with no thread gets our error, and not the checkpointer's.
         if isinstance(graph, BaseCheckpointSaver):
             graph = reader_of(graph, config, Settings())
-        return Log(title, *read_thread(graph, config, name[0] if name else None))
+        return read_thread(graph, config, name[0] if name else None)
     if holds_threads(source):
         raise InputError("an agent or a checkpointer has many threads, so give the config of one: (agent, config)")
     if isinstance(source, Mapping | bytes) or not hasattr(source, "__iter__"):
         raise InputError(f"{_KINDS}, not {type(source).__name__}")
     messages: Any = source
-    return Log("a recording", script_of(recording_of(messages)))
+    return Log("a recording", script_in_list(messages))
 
 
 def logs_of(sources: Sources) -> dict[str, Log]:
@@ -102,14 +63,6 @@ def logs_of(sources: Sources) -> dict[str, Log]:
         candidates = (name if number == 1 else f"{name} ({number})" for number in range(1, len(named) + 1))
         logs[next(candidate for candidate in candidates if candidate not in logs)] = log
     return logs
-
-
-def _threads_in(saver: BaseCheckpointSaver[Any]) -> Iterator[Log]:
-    """A thread with nothing to replay, as when its first request failed, is passed over."""
-    for thread_id in sorted(thread_ids(saver)):
-        config: RunnableConfig = {"configurable": {"thread_id": thread_id}}
-        with suppress(NothingToReplayError):
-            yield log_of((saver, config))
 
 
 def holds_threads(value: object) -> bool:
@@ -129,12 +82,13 @@ def _listed(sources: Any) -> list[Any]:
 
 
 def _logs_in(source: Source | BaseCheckpointSaver[Any]) -> Iterator[Log]:
-    return _threads_in(source) if isinstance(source, BaseCheckpointSaver) else map(log_of, _files_in(source))
-
-
-def _files_in(source: Source) -> Sequence[Source]:
-    if not (isinstance(source, str | PathLike) and Path(source).is_dir()):
-        return [source]
-    if not (files := sorted(path for path in Path(source).iterdir() if path.name.endswith(_LOG_FILES))):
-        raise InputError(f"{source}: the folder has no file that ends in {', '.join(_LOG_FILES)}")
-    return files
+    if isinstance(source, BaseCheckpointSaver):
+        for thread_id in sorted(thread_ids(source)):
+            with suppress(NothingToReplayError):  # Pass over a thread whose first request failed, for example.
+                yield log_of((source, address(thread_id)))
+    elif isinstance(source, str | PathLike) and Path(source).is_dir():
+        if not (files := sorted(path for path in Path(source).iterdir() if path.name.endswith(_LOG_FILES))):
+            raise InputError(f"{source}: the folder has no file that ends in {', '.join(_LOG_FILES)}")
+        yield from map(log_of, files)
+    else:
+        yield log_of(source)

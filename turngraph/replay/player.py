@@ -16,11 +16,11 @@ from turngraph.models.scripted import ScriptedModel
 from turngraph.models.tokens import count_message, count_text
 from turngraph.models.usage import Usage
 from turngraph.prompt.builder import PromptBuilder
-from turngraph.replay.logs import Holder, Log, Source, holds_threads, log_of
+from turngraph.replay.logs import Holder, Source, holds_threads, log_of
 from turngraph.replay.policy import Policy
 from turngraph.replay.result import Replay
 from turngraph.replay.scoring import KINDS, Forgotten, Loss
-from turngraph.replay.script import Script
+from turngraph.replay.script import Log, Script
 from turngraph.report.data import context_report, cost_of
 from turngraph.report.records import ReportData
 from turngraph.report.spending import total
@@ -37,9 +37,6 @@ METHOD = (
     "The cache is simulated and never expires. Costs are in weighted tokens, where an uncached prompt token weighs 1."
 )
 _OWN_PROMPT = "Only the turngraph column includes its own prompt and tool schemas, a few hundred tokens."
-_MODEL_FREE = "Summaries are model-free, since no model was given: a real one would add its own cost and keep more."
-_WITH_MODEL = "Summaries come from the model given."
-_BY_ENGINE = "Summaries are written by the engine."
 _MODEL = "replay"
 _ANY_ARGUMENTS = {"type": "object", "properties": {}}
 
@@ -112,8 +109,10 @@ def play(log: Log, policy: Policy, on_step: OnStep | None, keeps_requests: bool 
 
 def _about_summaries(policy: Policy) -> str:
     if not policy.has_summaries:
-        return _MODEL_FREE
-    return _BY_ENGINE if policy.engine.writes_summaries else _WITH_MODEL
+        return "Summaries are model-free, since no model was given: a real one would add its own cost and keep more."
+    if policy.engine.writes_summaries:
+        return "Summaries are written by the engine."
+    return "Summaries come from the model given."
 
 
 def _prices(log: Log, settings: Settings) -> dict[str, Price]:

@@ -10,7 +10,7 @@ from turngraph.compression.engine import ContextEngine
 from turngraph.compression.engines import engine_named
 from turngraph.errors import SettingsError
 from turngraph.models.windows import DEFAULT_WINDOW
-from turngraph.replay.logs import Log
+from turngraph.replay.script import Log
 from turngraph.settings import Settings
 
 PolicyLike = str | ContextEngine | Settings | Mapping[str, Any]

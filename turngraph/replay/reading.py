@@ -8,13 +8,14 @@ import re
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage
 
 from turngraph.errors import InputError
 from turngraph.replay.entries import Entry, LeftOut
 from turngraph.replay.formats import chat, claude_code, codex, gemini, pi
+from turngraph.replay.script import Script, script_of
 from turngraph.state.messages import MAX_NESTING, as_json, nests_too_deep
 from turngraph.textfiles import read_bytes
 
@@ -31,23 +32,17 @@ class NothingToReplayError(InputError):
     """The log holds no reply."""
 
 
-class Recording(NamedTuple):
-    messages: list[AnyMessage]
-    notes: list[str]
-    """Sentences that say what was left out."""
-
-
-def read_recording(path: Path) -> Recording:
+def script_in_file(path: Path) -> Script:
     notes: list[str] = []
     values = _json_values(_text_of(path), path, notes)
     conversations = [(line, items) for line, value in values if (items := _conversation_in(value)) is not None]
     if not conversations:
-        return _recording(values, lambda line: f"{path}, line {line}", f"{path}: ", notes)
+        return _script(values, lambda line: f"{path}, line {line}", f"{path}: ", notes)
     if len(conversations) > 1:
         raise InputError(f"{path}, line {conversations[1][0]}: a second conversation starts here; replay one at a time")
     line, items = conversations[0]
     entries = [*(value for at, value in values if at < line), *items, *(value for at, value in values if at > line)]
-    return _recording(enumerate(entries, 1), lambda number: f"{path}, message {number}", f"{path}: ", notes)
+    return _script(enumerate(entries, 1), lambda number: f"{path}, message {number}", f"{path}: ", notes)
 
 
 def _text_of(path: Path) -> str:
@@ -107,14 +102,12 @@ def _conversation_in(value: Any) -> list[Any] | None:
     return None
 
 
-def recording_of(source: Sequence[BaseMessage | dict[str, Any]]) -> Recording:
+def script_in_list(source: Sequence[BaseMessage | dict[str, Any]]) -> Script:
     values = (dict(entry) if isinstance(entry, BaseMessage) else entry for entry in source)
-    return _recording(enumerate(values, 1), "message {}".format, "", [])
+    return _script(enumerate(values, 1), "message {}".format, "", [])
 
 
-def _recording(
-    values: Iterable[tuple[int, Any]], name_of: Callable[[int], str], source: str, notes: list[str]
-) -> Recording:
+def _script(values: Iterable[tuple[int, Any]], name_of: Callable[[int], str], source: str, notes: list[str]) -> Script:
     entries = [Entry(*value) for value in values]
     left_out = LeftOut()
     for place, value in entries:
@@ -133,4 +126,4 @@ def _recording(
     if not any(isinstance(message, AIMessage) for message in messages):
         problem = f"{source}the recording has no assistant message, so there is nothing to replay"
         raise NothingToReplayError(f"{problem}. {' '.join(notes)}" if notes else problem)
-    return Recording(messages, notes)
+    return script_of(messages, notes)

@@ -1,4 +1,4 @@
-"""What one log would cost and forget under one policy."""
+"""What one log would cost and forget under one policy, and the sum of that over several logs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,12 +8,12 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from turngraph.printable import printable
-from turngraph.replay.logs import Log
 from turngraph.replay.scoring import KINDS, Forgotten, Loss, Tally
+from turngraph.replay.script import Log
 from turngraph.report import records
 from turngraph.report.data import ContextReport
 from turngraph.report.page import html_of
-from turngraph.report.table import plain_text, table
+from turngraph.report.table import ShownAsText, table
 from turngraph.report.wording import money
 
 MOST_SHOWN = 200
@@ -22,7 +22,7 @@ HIDDEN = "(hidden on this page)"
 
 
 @dataclass(frozen=True, repr=False)
-class Replay:
+class Replay(ShownAsText):
     report: ContextReport
     unmanaged_tokens: list[int]
     """The prompt at each step with no context management, as if the window had no end."""
@@ -85,12 +85,38 @@ class Replay:
 
     def __rich__(self) -> RenderableType:
         columns = ("", ">turngraph", ">unmanaged")
-        return Group(
-            table(f"Replay of {self.report.thread_id}", columns, self.comparison()), Text(printable(self.note))
-        )
+        figures = table(f"Replay of {self.report.thread_id}", columns, self.comparison())
+        return Group(figures, Text(printable(self.note)))
 
-    def __repr__(self) -> str:
-        return plain_text(self.__rich__())
+
+@dataclass(frozen=True)
+class Score:
+    """One policy on one log, or summed over several."""
+
+    steps: int
+    cost: float
+    """In weighted tokens, summaries and replies included."""
+    compactions: int
+    loss: Loss
+
+    @classmethod
+    def of(cls, replays: Sequence[Replay], after_step: int = 0) -> "Score":
+        """With `after_step`, the steps up to that one are left out."""
+        steps = [step for replay in replays for step in replay.report.steps[after_step:]]
+        compactions = [one for replay in replays for one in replay.report.compactions if one.after_step >= after_step]
+        early = [one for replay in replays for one in replay.report.compactions if one.after_step < after_step]
+        early_cost = sum(one.cost for one in early)
+        early_cost += sum(step.cost for replay in replays for step in replay.report.steps[:after_step])
+        loss = sum((loss for replay in replays for loss in replay.step_losses[after_step:]), Loss())
+        return cls(len(steps), sum(replay.report.cost for replay in replays) - early_cost, len(compactions), loss)
+
+    @property
+    def cost_per_step(self) -> float:
+        return self.cost / max(self.steps, 1)
+
+    def cells(self) -> list[str]:
+        losses = (str(getattr(self.loss, kind)) for kind in KINDS)
+        return [f"{self.cost_per_step:,.0f}", f"{self.compactions:,}", *losses]
 
 
 def _counted(tally: Tally) -> str:

@@ -3,13 +3,16 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import count
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolCall, ToolMessage
 
+from turngraph.compression.redaction import redact_secrets
 from turngraph.compression.text import TEXT
-from turngraph.replay.reading import Recording
+from turngraph.core.setup import Setup
+from turngraph.replay.scoring import Finder, Needs, needs_of, readable
 from turngraph.state.messages import PINNED, SPILL, calls_of, is_pinned, is_steering, legal_tool_name, media_of, text_of
 from turngraph.tools.history import read_result, recall
 
@@ -81,7 +84,7 @@ class Script:
         new_ids: dict[str | None, deque[str]] = {}
         for call in (call for piece in pieces if isinstance(piece, AIMessage) for call in piece.tool_calls):
             call_id = f"call_{len(self.results)}"
-            name = _legal_name(call["name"])
+            name = f"{call['name']}_recorded" if call["name"] in _OURS else legal_tool_name(call["name"])
             self.results[call_id] = ToolMessage(TEXT["unanswered"], tool_call_id=call_id, name=name)
             calls.append(ToolCall(name=name, args=call["args"], id=call_id))
             new_ids.setdefault(call["id"], deque()).append(call_id)
@@ -89,16 +92,45 @@ class Script:
         return new_ids
 
 
-def _legal_name(name: str) -> str:
-    return f"{name}_recorded" if name in _OURS else legal_tool_name(name)
+@dataclass(frozen=True)
+class Log:
+    """A script with what is known about it, which is worked out once however often it is played."""
+
+    title: str
+    script: Script
+    setup: Setup | None = None
+    """For a thread of our own, the agent that ran it."""
+    window: int | None = None
+    model: str = ""
+    """For a thread, the model that answered last, at whose prices it is played."""
+
+    @property
+    def steps(self) -> int:
+        return len(self.script.replies)
+
+    @cached_property
+    def needs(self) -> list[Needs]:
+        return needs_of(self.script.history(), self.script.system)
+
+    @cached_property
+    def finder(self) -> Finder:
+        texts = set(self.needs[-1].asks)
+        texts.update(text for step in self.needs for text in (*step.names, *step.lines, *step.plan))
+        return Finder(texts)
+
+    @cached_property
+    def free_of_secrets(self) -> set[str]:
+        """The needed texts that are left after redaction. A secret is often known only by the text around it."""
+        redact = self.setup.redactor if self.setup else redact_secrets
+        return set().union(*(self.finder.in_text(redact(readable([one]))) for one in self.script.history()))
 
 
-def script_of(recording: Recording) -> Script:
-    system = "\n\n".join(text_of(message) for message in recording.messages if isinstance(message, SystemMessage))
-    script = Script(system, list(recording.notes))
+def script_of(messages: Sequence[AnyMessage], notes: Sequence[str]) -> Script:
+    system = "\n\n".join(text_of(message) for message in messages if isinstance(message, SystemMessage))
+    script = Script(system, list(notes))
     orphans = 0
     waiting: dict[str | None, deque[str]] = {}
-    for pieces, results in _groups(recording.messages):
+    for pieces, results in _groups(messages):
         if pieces and isinstance(pieces[0], AIMessage):
             waiting |= script.add_reply(pieces)
         elif pieces:
@@ -112,7 +144,8 @@ def script_of(recording: Recording) -> Script:
             else:
                 orphans += 1
     script.end_turn()
-    script.notes += [f"{orphans:,} tool results answer no recorded call, and were left out."] if orphans else []
+    if orphans:
+        script.notes.append(f"{orphans:,} tool results answer no recorded call, and were left out.")
     return script
 
 

@@ -1,19 +1,18 @@
 """A stored thread as a recording, whether or not turngraph ran it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.pregel.remote import RemoteGraph
 
 from turngraph.compression.view.view import opening_system
-from turngraph.core.setup import Setup
 from turngraph.errors import SettingsError, StorageError
 from turngraph.models.windows import known_window
-from turngraph.replay.reading import NothingToReplayError, Recording, recording_of
-from turngraph.replay.script import Script, script_of
+from turngraph.replay.reading import NothingToReplayError, script_in_list
+from turngraph.replay.script import Log, script_of
 from turngraph.runtime.shelves import memory_shelf, shelf_for
 from turngraph.state.messages import FROM_TOOL, PREVIEW, SPILL, blocks_of, calls_of, media_of, spill_of
 from turngraph.storage.results import read_span
@@ -28,14 +27,7 @@ _NO_PROMPT = (
 )
 
 
-class StoredThread(NamedTuple):
-    script: Script
-    setup: Setup | None
-    window: int | None
-    model: str
-
-
-def read_thread(graph: AnyGraph, config: RunnableConfig, name: str | None) -> StoredThread:
+def read_thread(graph: AnyGraph, config: RunnableConfig, name: str | None) -> Log:
     """The thread is only read."""
     try:
         agent, state = read_agent(graph, config, name)
@@ -54,7 +46,7 @@ def _has_agents(graph: AnyGraph) -> bool:
     return False
 
 
-def _other_thread(graph: AnyGraph, config: RunnableConfig) -> StoredThread:
+def _other_thread(graph: AnyGraph, config: RunnableConfig) -> Log:
     """Its conversation is `messages`, or else the longest list of messages under any other key of its state."""
     saved = None if isinstance(graph, RemoteGraph) else saver_of(graph, config).get(config)
     stored = saved["channel_values"] if saved else {}
@@ -69,22 +61,21 @@ def _other_thread(graph: AnyGraph, config: RunnableConfig) -> StoredThread:
     messages = [{"role": one[0], "content": one[-1]} if isinstance(one, list | tuple) else one for one in messages]
     named = (getattr(message, "response_metadata", {}).get("model_name") for message in reversed(messages))
     model = next(filter(None, named), "")
-    script = script_of(recording_of(messages))
+    script = script_in_list(messages)
     script.notes.append(_NO_PROMPT)
-    return StoredThread(script, None, known_window(model) if model else None, model)
+    return Log(thread_id_of(config), script, None, known_window(model) if model else None, model)
 
 
-def _own_thread(graph: AnyGraph, config: RunnableConfig, agent: Agent, state: dict[str, Any]) -> StoredThread:
+def _own_thread(graph: AnyGraph, config: RunnableConfig, agent: Agent, state: dict[str, Any]) -> Log:
     """The whole transcript, with the system prompt and the tools of its last request."""
     steps = [event for event in state["context_events"] if event["type"] == "step"]
-    shelf = (
-        memory_shelf()
-        if isinstance(graph, RemoteGraph)
-        else shelf_for(agent.setup, graph.checkpointer, graph.store, thread_id_of(config))
-    )
+    if isinstance(graph, RemoteGraph):
+        shelf = memory_shelf()
+    else:
+        shelf = shelf_for(agent.setup, graph.checkpointer, graph.store, thread_id_of(config))
     last = next(requests_in_state(graph, config, agent, state, -1))
     transcript = state["messages"]
-    messages = list(_as_recorded(transcript[len(opening_system(transcript)) :], shelf))
+    messages = _as_recorded(transcript[len(opening_system(transcript)) :], shelf)
     previews = sum(isinstance(message, ToolMessage) and bool(spill_of(message)) for message in messages)
     notes = [f"{previews:,} spilled results could not be read, and are played as their previews."] if previews else []
     if (missing := len(steps) - sum(message.type == "ai" for message in messages)) > 0:
@@ -92,26 +83,24 @@ def _own_thread(graph: AnyGraph, config: RunnableConfig, agent: Agent, state: di
             f"{missing:,} of the thread's {len(steps):,} steps left no reply in its transcript, and are not played."
         )
     system = [message for message in last.messages[:1] if isinstance(message, SystemMessage)]
-    script = script_of(Recording([*system, *messages], notes))
+    script = script_of([*system, *messages], notes)
     functions = [tool["function"] for tool in last.tools if "function" in tool]
     script.functions = {each["name"]: each for each in functions if each["name"] not in agent.setup.toolbox.names}
     script.paged = agent.setup.toolbox.paged | _paged_among(functions)
-    return StoredThread(script, agent.setup, steps[-1]["window"], steps[-1].get("model", ""))
+    return Log(thread_id_of(config), script, agent.setup, steps[-1]["window"], steps[-1].get("model", ""))
 
 
-def _as_recorded(transcript: Sequence[AnyMessage], shelf: Shelf) -> Iterator[AnyMessage]:
+def _as_recorded(transcript: Sequence[AnyMessage], shelf: Shelf) -> list[AnyMessage]:
     """What a tool added in the user's role joins the result before it, so that it opens no turn and is no ask."""
-    held: AnyMessage | None = None
+    recorded: list[AnyMessage] = []
     for message in transcript:
-        if isinstance(held, ToolMessage) and FROM_TOOL in message.additional_kwargs:
-            held = held.model_copy(update={"content": [*blocks_of(held.content), *blocks_of(message.content)]})
-            continue
-        if held:
-            yield held
-        is_reply = isinstance(message, AIMessage)
-        held = message.model_copy(update={"tool_calls": calls_of(message)}) if is_reply else _whole(message, shelf)
-    if held:
-        yield held
+        if recorded and isinstance(last := recorded[-1], ToolMessage) and FROM_TOOL in message.additional_kwargs:
+            recorded[-1] = last.model_copy(update={"content": [*blocks_of(last.content), *blocks_of(message.content)]})
+        elif isinstance(message, AIMessage):
+            recorded.append(message.model_copy(update={"tool_calls": calls_of(message)}))
+        else:
+            recorded.append(_whole(message, shelf))
+    return recorded
 
 
 def _whole(message: AnyMessage, shelf: Shelf) -> AnyMessage:

@@ -1,8 +1,10 @@
 """Trying a range of settings on some logs, and checking the best of them on the others."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -11,12 +13,13 @@ from rich.text import Text
 
 from turngraph.errors import ContextWindowError
 from turngraph.printable import printable
-from turngraph.replay.compare import Show, compared, progress_bar
-from turngraph.replay.comparison import Comparison, page_of
-from turngraph.replay.logs import Log, Sources, logs_of
+from turngraph.replay.compare import compared, progress_bar
+from turngraph.replay.comparison import Comparison, name_or_count, page_of
+from turngraph.replay.logs import Sources, logs_of
 from turngraph.replay.policy import UNCHANGED, Policy, name_of
-from turngraph.replay.scores import Score
-from turngraph.report.table import plain_text, table
+from turngraph.replay.result import Score
+from turngraph.replay.script import Log
+from turngraph.report.table import ShownAsText, table
 from turngraph.settings import Settings
 
 RANGES: dict[str, tuple[Any, ...]] = {
@@ -33,10 +36,12 @@ LOSS_THAT_MATTERS = 0.01
 """As a share of what was needed."""
 
 Changes = dict[str, Any]
+Logs = Mapping[str, Log]
+Compare = Callable[[Logs, Mapping[str, Changes]], Comparison]
 
 
 @dataclass(frozen=True, repr=False)
-class Tuning:
+class Tuning(ShownAsText):
     changes: Changes
     """The settings to change. Empty when the default is as good."""
     advice: str
@@ -77,9 +82,6 @@ class Tuning:
             parts.append(Text(f"\nIn config.toml:\n\n{self.toml}\n\nIn Python:\n\n{self.python}"))
         return Group(*parts)
 
-    def __repr__(self) -> str:
-        return plain_text(self.__rich__())
-
 
 def tune(
     logs: Sources,
@@ -94,77 +96,59 @@ def tune(
     single log is split into its first and its second half.
     """
     with progress_bar(progress) as show:
-        return _Search(logs_of(logs), settings, summary_model, show).run()
-
-
-class _Search:
-    def __init__(
-        self, logs: dict[str, Log], settings: Settings | None, summary_model: BaseChatModel | str | None, show: Show
-    ) -> None:
-        self._settings = settings
-        self._summary_model = summary_model
-        self._show = show
-        by_size = sorted(logs.items(), key=lambda item: -item[1].steps)  # So that both halves get long logs.
-        self._to_choose = dict(by_size[::2])
-        self._to_check = dict(by_size[1::2])
-        self._steps_seen = 0
-        self._checked_title = f"Checked on {_named(self._to_check)}"
-        if len(logs) == 1:
+        compare = partial(compared, settings=settings, summary_model=summary_model, show=show)
+        by_size = sorted(logs_of(logs).items(), key=lambda item: -item[1].steps)  # So that both halves get long logs.
+        to_choose = dict(by_size[::2])
+        to_check = dict(by_size[1::2])
+        steps_seen = 0
+        if not to_check:
             title, log = by_size[0]
-            self._steps_seen = max(log.steps // 2, 1)
-            self._to_choose = {f"the first half of {title}": replace(log, script=log.script.until(self._steps_seen))}
-            self._to_check = logs
-            self._checked_title = f"Checked on the second half of {title}"
+            steps_seen = max(log.steps // 2, 1)
+            to_choose = {f"the first half of {title}": replace(log, script=log.script.until(steps_seen))}
+            to_check = {title: log}
+        tried, policies = _try_ranges(compare, to_choose, settings)
+        tried_title = f"Tried on {name_or_count(to_choose)}"
+        checked_title = f"Checked on {'the second half of ' if steps_seen else ''}{name_or_count(to_check)}"
+        tuning = Tuning({}, _why_default(tried), tried, {}, tried_title, checked_title)
+        if not (better := _better_than_default(tried.totals)):
+            return tuning
+        best = better[0]
+        held_back = compare(to_check, {UNCHANGED: {}, best: policies[best]})
+    return _checked(tuning, best, policies[best], held_back.totals_after(steps_seen))
 
-    def run(self) -> Tuning:
-        policies = self._single_changes()
-        tried = self._compare(self._to_choose, {UNCHANGED: {}, **policies})
-        if UNCHANGED not in tried.totals:
-            raise ContextWindowError(f"the settings to start from cannot finish every log: {tried.notes[0]}")
-        together: Changes = {}
-        for name in reversed(_better_than_default(tried.totals)):
-            together |= policies[name]
-        if len(together) > 1:
-            policies[name_of(together)] = together
-            tried = self._with_one_more(tried, together)
-        tuning = Tuning({}, _why_default(tried), tried, {}, f"Tried on {_named(self._to_choose)}", self._checked_title)
-        if better := _better_than_default(tried.totals):
-            return self._check(tuning, better[0], policies[better[0]])
-        return tuning
 
-    def _single_changes(self) -> dict[str, Changes]:
-        start = Policy.for_log(next(iter(self._to_choose.values())), self._settings, None).settings
-        changes = [{name: value} for name in RANGES for value in RANGES[name] if value != getattr(start, name)]
-        return {name_of(change): change for change in changes}
+def _try_ranges(compare: Compare, logs: Logs, settings: Settings | None) -> tuple[Comparison, dict[str, Changes]]:
+    """The comparison, and the changes that each of its policies makes."""
+    start = Policy.for_log(next(iter(logs.values())), settings, None).settings
+    changes = [{name: value} for name in RANGES for value in RANGES[name] if value != getattr(start, name)]
+    policies = {name_of(change): change for change in changes}
+    tried = compare(logs, {UNCHANGED: {}, **policies})
+    if UNCHANGED not in tried.totals:
+        raise ContextWindowError(f"the settings to start from cannot finish every log: {tried.notes[0]}")
+    together: Changes = {}
+    for name in reversed(_better_than_default(tried.totals)):
+        together |= policies[name]
+    if len(together) > 1:
+        policies[name_of(together)] = together
+        with suppress(ContextWindowError):
+            more = compare(logs, {name_of(together): together})
+            replays = {**tried.replays, **more.replays}
+            failures = {**tried.failures, **more.failures}
+            tried = replace(tried, policies=[*tried.policies, *more.policies], replays=replays, failures=failures)
+    return tried, policies
 
-    def _compare(self, logs: Mapping[str, Log], policies: Mapping[str, Changes]) -> Comparison:
-        return compared(logs, policies, self._settings, self._summary_model, self._show)
 
-    def _with_one_more(self, tried: Comparison, changes: Changes) -> Comparison:
-        try:
-            more = self._compare(self._to_choose, {name_of(changes): changes})
-        except ContextWindowError:
-            return tried
-        replays = {**tried.replays, **more.replays}
-        failures = {**tried.failures, **more.failures}
-        return replace(tried, policies=[*tried.policies, *more.policies], replays=replays, failures=failures)
-
-    def _check(self, tuning: Tuning, name: str, changes: Changes) -> Tuning:
-        held_back = self._compare(self._to_check, {UNCHANGED: {}, name: changes})
-        checked = {
-            policy: Score.of([held_back.replays[policy, log] for log in held_back.compared_logs], self._steps_seen)
-            for policy in held_back.totals
-        }
-        if len(checked) < 2 or not _better_than_default(checked):
-            advice = f"The default is as good. {name} did better where it was chosen, but not where it was checked."
-            return replace(tuning, checked=checked, advice=advice)
-        default = checked[UNCHANGED]
-        advice = (
-            f"Use {name}. On steps that had no part in choosing it, it cost "
-            f"{checked[name].cost / default.cost:.0%} of what the default cost, and lost "
-            f"{checked[name].loss.share:.2%} of what was needed, against {default.loss.share:.2%}."
-        )
-        return replace(tuning, changes=changes, checked=checked, advice=advice)
+def _checked(tuning: Tuning, name: str, changes: Changes, checked: Mapping[str, Score]) -> Tuning:
+    if len(checked) < 2 or not _better_than_default(checked):
+        advice = f"The default is as good. {name} did better where it was chosen, but not where it was checked."
+        return replace(tuning, checked=checked, advice=advice)
+    default = checked[UNCHANGED]
+    advice = (
+        f"Use {name}. On steps that had no part in choosing it, it cost "
+        f"{checked[name].cost / default.cost:.0%} of what the default cost, and lost "
+        f"{checked[name].loss.share:.2%} of what was needed, against {default.loss.share:.2%}."
+    )
+    return replace(tuning, changes=changes, checked=checked, advice=advice)
 
 
 def _better_than_default(scores: Mapping[str, Score]) -> list[str]:
@@ -185,7 +169,3 @@ def _why_default(tried: Comparison) -> str:
     return (
         "The default is as good. No other setting was clearly better on cost or loss without being worse on the other."
     )
-
-
-def _named(logs: Mapping[str, Log]) -> str:
-    return next(iter(logs)) if len(logs) == 1 else f"{len(logs):,} logs"

@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from turngraph.report.pieces import Piece
+from turngraph.report.records import Step
 
 _EXCERPT_CHARS = 60
 _WHITESPACE_SIGNS = {"\n": "↵", "\t": "⇥"}
@@ -143,15 +144,15 @@ def _visible(text: str) -> str:
     return "".join(char if char.isprintable() else _WHITESPACE_SIGNS.get(char, ascii(char)[1:-1]) for char in text)
 
 
-def cached_pieces(pieces: Sequence[Piece], prompt_tokens: int, cached_tokens: int, last: tuple[int, int] | None) -> int:
+def cached_pieces(pieces: Sequence[Piece], step: Step, last: tuple[int, int] | None) -> int:
     """How many pieces at the start were read from the cache. The provider gives only tokens, so this is an estimate.
 
     `last` is the number of pieces and of prompt tokens in the request before, if this one starts with all of it.
     """
-    if not cached_tokens:
+    if not step.cached_tokens:
         return 0
-    if last and 0 <= last[1] - cached_tokens <= _CACHE_BLOCK_TOKENS:
+    if last and 0 <= last[1] - step.cached_tokens <= _CACHE_BLOCK_TOKENS:
         return last[0]
     ends = list(accumulate((piece.tokens for piece in pieces), initial=0))
-    cached_by_our_count = cached_tokens * ends[-1] / max(prompt_tokens, 1)
+    cached_by_our_count = step.cached_tokens * ends[-1] / max(step.prompt_tokens, 1)
     return min(range(len(ends)), key=lambda count: abs(ends[count] - cached_by_our_count))

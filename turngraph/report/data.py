@@ -9,20 +9,20 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 from rich.console import RenderableType
 
-from turngraph.compression.redaction import Redactor
 from turngraph.compression.text import one_line
 from turngraph.compression.view.handoff import OPENING, handoff_text
 from turngraph.compression.view.view import opening_system, still_applies, view_of
+from turngraph.core.setup import Setup
 from turngraph.core.summary_job import key_prefix
 from turngraph.errors import StorageError, TurngraphError
 from turngraph.models.tokens import Scale, count_message, count_messages, count_text
 from turngraph.prompt.builder import CALLER
 from turngraph.report.page import html_of
+from turngraph.report.reader import SubagentReader
 from turngraph.report.records import NOT_READ, CompactionReport, Part, Removed, ReportData, Sent, Step, Text
 from turngraph.report.spending import Pricer, Spending, SubagentCall, summed
-from turngraph.report.subagents import SubagentReader
-from turngraph.report.table import plain_text, tables_of
-from turngraph.report.wording import notice_text as notice_text
+from turngraph.report.table import ShownAsText, tables_of
+from turngraph.report.wording import notice_text
 from turngraph.runtime.run import thread_of
 from turngraph.runtime.shelves import shelf_for
 from turngraph.settings import Settings
@@ -39,7 +39,7 @@ _PREVIEW_CHARS = 140
 _NOT_NOTICES = ("step", "compaction", "subagent")
 
 
-class ContextReport(ReportData):
+class ContextReport(ReportData, ShownAsText):
     """A thread's figures, which show themselves as tables in a terminal and as the viewer in a notebook."""
 
     def to_html(self, text: Text = "redacted") -> str:
@@ -51,9 +51,6 @@ class ContextReport(ReportData):
 
     def __rich__(self) -> RenderableType:
         return tables_of(self)
-
-    def __repr__(self) -> str:
-        return plain_text(tables_of(self))
 
 
 def context_report(
@@ -115,7 +112,7 @@ def context_report(
         parts=parts,
         steps=[_step(event, spent, settings) for event, spent in zip(called, for_steps, strict=True)],
         compactions=[
-            _compaction(event, spent, by_id, settings, agent.setup.redactor)
+            _compaction(event, spent, by_id, agent.setup)
             for event, spent in zip(compacted, for_compactions, strict=True)
         ],
         notices=[text for _, text in notices],
@@ -129,15 +126,10 @@ def context_report(
 
 
 async def acontext_report(
-    graph: AnyGraph,
-    config: RunnableConfig,
-    name: str | None = None,
-    *,
-    prices: Mapping[str, Price] | None = None,
-    requests: bool = True,
+    graph: AnyGraph, config: RunnableConfig, name: str | None = None, **options: Any
 ) -> ContextReport:
-    """`context_report`, for async callers."""
-    return await asyncio.to_thread(context_report, graph, config, name, prices=prices, requests=requests)
+    """`context_report`, with the same options, for async callers."""
+    return await asyncio.to_thread(context_report, graph, config, name, **options)
 
 
 def cost_of(prompt: int, cached: int, output: int, settings: Settings, written: int = 0) -> float:
@@ -229,14 +221,10 @@ def _subagent_call(event: SubagentEvent, price: Pricer) -> SubagentCall:
 
 
 def _compaction(
-    event: CompactionEvent,
-    spent: Spending | None,
-    by_id: Mapping[str | None, AnyMessage],
-    settings: Settings,
-    redact: Redactor,
+    event: CompactionEvent, spent: Spending | None, by_id: Mapping[str | None, AnyMessage], setup: Setup
 ) -> CompactionReport:
     def described(message: AnyMessage) -> Removed:
-        preview = one_line(redact(full_text(message)[: _PREVIEW_CHARS * 8]), _PREVIEW_CHARS)
+        preview = one_line(setup.redactor(full_text(message)[: _PREVIEW_CHARS * 8]), _PREVIEW_CHARS)
         return Removed(message.name or message.type, count_message(message), preview, message.id or "")
 
     return CompactionReport(
@@ -247,7 +235,7 @@ def _compaction(
         tokens_after=event["tokens_after"],
         removed=[described(by_id[key]) for key in event["removed"] if key in by_id],
         shortened=[described(by_id[key]) for key in event["shortened"] if key in by_id],
-        cost=_relative_cost(spent, settings) if spent else 0,
+        cost=_relative_cost(spent, setup.settings) if spent else 0,
         note=event["note"],
         summary_model=spent.model if spent else "",
         dollars=spent.dollars if spent else 0,

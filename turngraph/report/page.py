@@ -7,7 +7,6 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -26,6 +25,10 @@ _OFF_SCALE = 1.5
 _FAR_BELOW = 4
 """A limit this many times higher than the largest request is left off the chart, for the same reason."""
 _MARGIN = 1.08
+_TEMPLATES = Environment(
+    loader=PackageLoader("turngraph.report", "web"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+)
+_TEMPLATES.filters.update(n="{:,.0f}".format, money=money, counted=counted, why_compacted=why_compacted)
 
 
 @dataclass(frozen=True)
@@ -61,33 +64,21 @@ class Chart:
 
     @property
     def token_ticks(self) -> range:
-        return range(0, int(self.top) + 1, _round_interval(self.top, 5))
+        return range(0, int(self.top) + 1, int(round_interval(max(self.top, 5), 5)))
 
     @property
     def step_interval(self) -> int:
-        return _round_interval(self.steps, 7)
+        return int(round_interval(max(self.steps, 7), 7))
 
 
-def _round_interval(span: float, most: int) -> int:
-    unit: int = 10 ** int(math.log10(max(span / most, 1)))
+def round_interval(span: float, most: int) -> float:
+    """The smallest of 1, 2 or 5 times a power of ten that divides `span` into no more than `most` parts."""
+    unit: float = 10 ** math.floor(math.log10(span / most))
     return next(unit * factor for factor in (1, 2, 5, 10) if span / (unit * factor) <= most)
 
 
-@cache
-def _templates() -> Environment:
-    loader = PackageLoader("turngraph.report", "web")
-    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.filters.update(n="{:,.0f}".format, money=money, counted=counted, why_compacted=why_compacted)
-    return environment
-
-
 def rendered(template: str, **values: Any) -> str:
-    return encodable(_templates().get_template(template).render(values))
-
-
-@cache
-def _script() -> str:
-    return "\n".join((files("turngraph.report") / "web" / name).read_text(encoding="utf-8") for name in _SCRIPTS)
+    return encodable(_TEMPLATES.get_template(template).render(values))
 
 
 def html_of(report: ReportData, whole_page: bool = True, text: Text = "redacted", replay: Any = None) -> str:
@@ -96,6 +87,7 @@ def html_of(report: ReportData, whole_page: bool = True, text: Text = "redacted"
     prompts = [step.prompt_tokens for step in report.steps]
     unmanaged = replay.unmanaged_tokens if replay else ()
     data = json.dumps(viewer_data(report, text), ensure_ascii=False, separators=(",", ":")) if prompts else ""
+    script = "\n".join((files("turngraph.report") / "web" / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     page = rendered(
         "page.html",
         report=report,
@@ -107,8 +99,8 @@ def html_of(report: ReportData, whole_page: bool = True, text: Text = "redacted"
         text_filter=text_filter,
         cost_sentence=cost_sentence(report),
         data=data.replace("<", "\\u003c"),  # With no `<` in it, no text can end the element that holds it.
-        script=_script(),
-        script_hash=base64.b64encode(hashlib.sha256(_script().encode()).digest()).decode(),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     return page if whole_page else encodable(_framed(page, headline(report)))
 

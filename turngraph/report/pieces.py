@@ -5,23 +5,14 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from langchain_core.messages import AnyMessage, ToolCall, ToolMessage
+from langchain_core.messages import AnyMessage, ToolMessage
 
 from turngraph.compression.notes.table import NOTES, REWRITTEN_ON_PRUNE
 from turngraph.compression.view import handoff
 from turngraph.compression.view.markers import HANDOFF_CLOSE
 from turngraph.models.media import Media
 from turngraph.models.tokens import count_message, count_text
-from turngraph.state.messages import (
-    CALL_BLOCKS,
-    as_json,
-    blocks_of,
-    calls_of,
-    content_hash,
-    is_media,
-    is_text,
-    type_of,
-)
+from turngraph.state.messages import CALL_BLOCKS, as_json, blocks_of, calls_of, content_hash, is_media, is_text, type_of
 from turngraph.threads.requests import Request
 
 Kind = Literal["tools", "system", "handoff", "notes", "user", "assistant", "result"]
@@ -154,12 +145,8 @@ def _lines(message: AnyMessage) -> Iterator[str]:
             yield f"[{type_of(block) or 'block'}]"
             yield from _fields({key: value for key, value in block.items() if key not in ("type", "cache_control")})
     for call in calls_of(message):
-        yield from _call_lines(call)
-
-
-def _call_lines(call: ToolCall) -> Iterator[str]:
-    yield f"calls {call['name']} ({call['id']})"
-    yield from (f"  {name}: {_value(value)}" for name, value in call["args"].items())
+        yield f"calls {call['name']} ({call['id']})"
+        yield from (f"  {name}: {_value(value)}" for name, value in call["args"].items())
 
 
 def _fields(block: Mapping[str, Any]) -> Iterator[str]:

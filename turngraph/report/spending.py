@@ -63,19 +63,23 @@ class Pricer:
     """Prices the usage in one thread's events."""
 
     def __init__(self, settings: Settings, transcript: Sequence[AnyMessage], meter: Meter) -> None:
-        replies = (message.response_metadata for message in transcript)
+        replies = [message.response_metadata for message in transcript]
         local = {one.get("model") or meter.get("model", "") for one in replies if one.get("model_provider") == "ollama"}
         self._prices = PriceList(settings.prices, local)
         self._seconds = TTL_SECONDS[settings.cache_ttl]
-        self._only_model = _only_model(transcript, meter)
+        # The first release stored only a thread's last model. It stands for every step if no reply names another.
+        named = {reply.get("model_name") for reply in replies} - {None}
+        has_others = len(named) > 1 or meter.get("other_models")
+        self._only_model = NOT_RECORDED if has_others else meter.get("model", NOT_RECORDED)
 
     def __call__(self, purpose: Purpose, usage: Mapping[str, Any], subagent: str = "") -> Spending:
         model = usage.get("model") or (self._only_model if purpose == "steps" else NOT_RECORDED)
         tokens = Usage.from_event(usage)
-        prices = self._prices
-        is_hourly = self._lifetime(usage) == TTL_SECONDS["1h"]
-        source = prices.source(model)
-        if is_hourly and tokens.written and prices.lacks_hourly_rate(model):
+        # Only a step records how long its cache writes last. Any other call is taken to be like the last step.
+        self._seconds = usage.get("cache_seconds", self._seconds)
+        is_hourly = self._seconds == TTL_SECONDS["1h"]
+        source = self._prices.source(model)
+        if is_hourly and tokens.written and self._prices.lacks_hourly_rate(model):
             source += ", with 1h cache writes at the 5m rate"
         return Spending(
             purpose,
@@ -85,22 +89,11 @@ class Pricer:
             tokens.cached,
             tokens.written,
             tokens.output,
-            dollars=prices.dollars(model, tokens, is_hourly),
-            dollars_without_cache=prices.dollars(model, tokens.without_cache()),
+            dollars=self._prices.dollars(model, tokens, is_hourly),
+            dollars_without_cache=self._prices.dollars(model, tokens.without_cache()),
             priced_as=source,
             subagent=subagent,
         )
-
-    def _lifetime(self, usage: Mapping[str, Any]) -> float:
-        """Only a step records how long its cache writes last. Any other call is taken to be like the last step."""
-        self._seconds = usage.get("cache_seconds", self._seconds)
-        return float(self._seconds)
-
-
-def _only_model(transcript: Sequence[AnyMessage], meter: Meter) -> str:
-    """The first release stored only a thread's last model. It stands for every step if no reply names another."""
-    named = {message.response_metadata.get("model_name") for message in transcript} - {None}
-    return NOT_RECORDED if len(named) > 1 or meter.get("other_models") else meter.get("model", NOT_RECORDED)
 
 
 def total(amounts: Iterable[float | None]) -> float | None:

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from turngraph.printable import printable
-from turngraph.report.records import ReportData
+from turngraph.report.records import CompactionReport, ReportData
 from turngraph.report.wording import cost_sentence, counted, money, step_cost
 
 SHOWN_ROWS = 12
@@ -36,45 +36,41 @@ def headline(report: ReportData) -> str:
     )
 
 
-def _spending(report: ReportData) -> Table:
-    rows = (
-        (row.label, row.model, row.calls, row.prompt_tokens, row.cached_tokens, row.output_tokens, money(row.dollars))
-        for row in report.spending
-    )
-    return table("What it cost", ("for", "model", ">calls", ">prompt", ">cached", ">output", ">cost"), rows)
-
-
 def tables_of(report: ReportData) -> RenderableType:
+    closing = Text(printable(headline(report)))
     if not report.parts or not report.steps:
-        return Text(printable(headline(report)))
+        return closing
     parts = ((p.group, p.name, p.tokens, f"{p.tokens / max(report.threshold, 1):.1%}") for p in report.parts)
     steps = (
         (s.number, s.prompt_tokens, s.cached_tokens, s.output_tokens, step_cost(s), s.miss or "")
         for s in report.steps[-SHOWN_ROWS:]
     )
     compactions = [
-        (
-            c.after_step,
-            c.trigger,
-            c.tokens_before,
-            c.tokens_after,
-            len(c.removed),
-            len(c.shortened),
-            c.note or ", ".join(c.stages),
-        )
+        (c.after_step, c.trigger, c.tokens_before, c.tokens_after, len(c.removed), len(c.shortened), _how(c))
         for c in report.compactions[-SHOWN_ROWS:]
     ]
+    spending = (
+        (row.label, row.model, row.calls, row.prompt_tokens, row.cached_tokens, row.output_tokens, money(row.dollars))
+        for row in report.spending
+    )
     columns = (">after step", "trigger", ">before", ">after", ">removed", ">shortened", "how")
     return Group(
         table(f"Context of thread {report.thread_id}", ("where", "what", ">tokens", ">of threshold"), parts),
         table("Latest steps", (">step", ">prompt", ">cached", ">output", ">cost", "cache miss"), steps),
         *([table("Latest compactions", columns, compactions)] if compactions else []),
-        _spending(report),
-        Text(printable(headline(report))),
+        table("What it cost", ("for", "model", ">calls", ">prompt", ">cached", ">output", ">cost"), spending),
+        closing,
     )
 
 
-def plain_text(renderable: RenderableType) -> str:
-    buffer = io.StringIO()
-    Console(file=buffer, width=100, force_jupyter=False, color_system=None).print(renderable)
-    return buffer.getvalue()
+def _how(compaction: CompactionReport) -> str:
+    return compaction.note or ", ".join(compaction.stages)
+
+
+class ShownAsText:
+    """Gives a class with `__rich__` the same tables as its `repr`, so that `print` shows them."""
+
+    def __repr__(self) -> str:
+        buffer = io.StringIO()
+        Console(file=buffer, width=100, force_jupyter=False, color_system=None).print(self)
+        return buffer.getvalue()

@@ -117,7 +117,7 @@ class _Writer:
             before = self._last
             entry |= self.request(request)
             repeated = (len(before), self._last_tokens) if before and "difference" not in entry else None
-            entry["cached"] = cached_pieces(self._last, step.prompt_tokens, step.cached_tokens, repeated)
+            entry["cached"] = cached_pieces(self._last, step, repeated)
             self._last_tokens = step.prompt_tokens
         self._steps += 1
         return {name: value for name, value in entry.items() if value or value == 0}

@@ -19,8 +19,10 @@ def recognises(entries: Sequence[Entry]) -> bool:
 
 def as_chat(entries: Sequence[Entry], left_out: LeftOut) -> Iterator[Entry]:
     # A resumed or compacted session writes some entries a second time.
-    first = {word_in(entry.value, "uuid") or index: entry for index, entry in reversed(list(enumerate(entries)))}
-    entries = [entry for index, entry in enumerate(entries) if first[word_in(entry.value, "uuid") or index] is entry]
+    first: dict[str | int, Entry] = {}
+    for index, entry in enumerate(entries):
+        first.setdefault(word_in(entry.value, "uuid") or index, entry)
+    entries = list(first.values())
     if any(_is_message(value) and not _is_sub_agents(value) for _, value in entries):  # Else this is a sub-agent's log.
         left_out["messages of sub-agents"] += sum(_is_message(value) and _is_sub_agents(value) for _, value in entries)
         entries = [entry for entry in entries if not _is_sub_agents(entry.value)]

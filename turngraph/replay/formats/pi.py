@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from turngraph.replay.entries import Entry, Json, LeftOut, live_branch, object_in, word_in
+from turngraph.replay.entries import Entry, Json, LeftOut, live_branch, object_in, tool_result, word_in
 
 _BOOKKEEPING = {"session", "session_info", "model_change", "thinking_level_change", "custom", "label"}
 _SENT_AS_USER = {"custom_message", "custom", "hookMessage", "branch_summary", "branchSummary"}
@@ -49,13 +49,7 @@ def _as_message(value: Json, left_out: LeftOut) -> Json | None:
     elif kind in _SENT_AS_USER:
         return {"role": "user", "content": message.get("content", message.get("summary"))}
     elif kind == "toolResult":
-        status = "error" if message.get("isError") else "success"
-        return {
-            "role": "tool",
-            "tool_call_id": message.get("toolCallId"),
-            "content": message.get("content"),
-            "status": status,
-        }
+        return tool_result(message.get("toolCallId"), message.get("content"), message.get("isError"))
     elif kind in ("system", "user", "assistant", "tool"):
         return message
     else:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from turngraph.replay.entries import Json, LeftOut, word_in
+from turngraph.replay.entries import Json, LeftOut, tool_result, word_in
 
 _RESULTS = ("output", "outputs", "results", "result", "tools", "error")
 _ARGUMENTS = ("input", "action", "actions", "operation", "queries", "code", "revised_prompt")
@@ -44,4 +44,4 @@ def _result(item: Json, call_id: Any) -> Json:
     elif isinstance(output, dict) and output.keys() <= {"content", "success"}:
         failed = output.get("success") is False
         output = output.get("content")
-    return {"role": "tool", "tool_call_id": call_id, "content": output, "status": "error" if failed else "success"}
+    return tool_result(call_id, output, failed)
