@@ -2,6 +2,7 @@
 
 import json
 
+import openai
 import pytest
 from click.testing import CliRunner
 from langchain.agents import create_agent
@@ -9,7 +10,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
 
 from tests.support.hosts import both_hosts
-from tests.support.provider import call
+from tests.support.provider import Refusal, call
 from tests.support.talk import THREAD, fetch, fetches, say, transcript
 from turngraph import (
     ContextMiddleware,
@@ -123,3 +124,14 @@ def test_a_step_or_a_thread_that_is_not_there_is_named(turngraph, build, provide
     ]:
         with pytest.raises(InputError, match=message):
             turngraph("show", *arguments)
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_request_that_failed_is_shown_even_if_it_was_the_first(turngraph, provider, model, home, step):
+    provider.will(*fetches(step - 1), Refusal(401, {"error": {"message": "bad key"}}))
+    agent = create_context_agent(model, [fetch], checkpointer=SqliteCheckpointer(home / "threads.db"))
+    with pytest.raises(openai.AuthenticationError):
+        agent.invoke(say("go"), THREAD)
+    shown = turngraph("show", "t")
+    assert shown.startswith(f"Step {step} of {step} ")
+    assert "This request failed" in shown

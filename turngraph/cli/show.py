@@ -65,7 +65,8 @@ def _styled(text: str, **style: Any) -> str:
 def _heading(shown: _Shown) -> Iterator[str]:
     request = shown.request
     step = shown.step
-    yield _styled(f"Step {request.step:,} of {shown.report.steps[-1].number:,} · {request.model}", bold=True)
+    last = max([request.step, *(one.number for one in shown.report.steps[-1:])])  # The report has no step that failed.
+    yield _styled(f"Step {request.step:,} of {last:,} · {request.model}", bold=True)
     if step:
         written = f", {step.written_tokens:,} written to the cache" if step.written_tokens else ""
         yield (
