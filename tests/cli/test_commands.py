@@ -68,7 +68,8 @@ def test_run_uses_a_tool_and_a_second_process_resumes_with_the_cache_then_report
     paths = provider.requests[0].count_text(f"{ROOT} {project}")  # Their length depends on where the tests run.
     assert provider.requests[0].tokens - paths < 800 + 450  # with memory, the machine, the manual, edits and compact
     second = turngraph("run", "Again", "--thread", "a")
-    assert f"/50,000 (3%) · cached {provider.requests[1].tokens:,}" in second.stderr
+    cached, tokens = (request.tokens for request in provider.requests[1:])
+    assert f"context {tokens:,}/50,000 ({tokens / 50_000:.0%}) · cached {cached:,}" in second.stderr
 
     assert re.search(r"a .* 6 +Read notes.txt", turngraph("threads").stdout)
     assert "tool schemas" in turngraph("report", "a").stdout

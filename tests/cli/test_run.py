@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.provider import Refusal, call, calls
 from tests.support.wire.base import Reply, script
+from turngraph.cli.display import Display
 
 TWO_COMMANDS = calls(("terminal", {"command": "touch a"}), ("terminal", {"command": "touch b"}))
 
@@ -85,7 +86,14 @@ def test_a_slow_pipe_is_waited_for(command, provider, monkeypatch, is_blocking):
     reader, writer = os.pipe()
     os.set_blocking(reader, is_blocking)
     os.write(writer, b"early ")
-    threading.Timer(0.5, lambda: (os.write(writer, b"late"), os.close(writer))).start()
+    note = Display.note
+
+    def finish_after_the_reminder(display, text, *colour):
+        note(display, text, *colour)
+        if text.startswith("Waiting"):
+            threading.Timer(0.5, lambda: (os.write(writer, b"late"), os.close(writer))).start()
+
+    monkeypatch.setattr(Display, "note", finish_after_the_reminder)
     assert "Waiting for standard input" in command("run", "go", stdin=reader).err
     os.close(reader)
     assert "early late" in provider.requests[0].last

@@ -2,7 +2,7 @@ import os
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.support.talk import THREAD, fetches, say
 from turngraph import context_report
@@ -20,6 +20,7 @@ QUIET = [
 def browser():
     if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
         (pytest.fail if os.environ.get("REQUIRE_CHROMIUM") else pytest.skip)("chromium is not installed")
+    expect.set_options(timeout=30_000)  # The default of 5 seconds is too short for a busy machine.
     with sync_playwright() as playwright:
         started = playwright.chromium.launch(executable_path=program, args=QUIET)
         yield started
@@ -39,6 +40,8 @@ def open_page(browser, tmp_path):
         page.on("console", lambda message: message.type == "error" and problems.append(message.text))
         page.on("request", lambda request: request.url.startswith(path.as_uri()) or problems.append(request.url))
         page.goto(path.as_uri() + address)
+        if options.get("java_script_enabled", True) and page.locator("script").count():
+            expect(page.locator("body")).to_have_class("ready")
         return page
 
     yield open_html

@@ -100,6 +100,8 @@ def test_a_search_finds_a_phrase_as_its_reader_sees_it(build, open_page):
     (agent := build()).invoke(say("\n".join(found_by)), THREAD)
     page = open_page(context_report(agent, THREAD).to_html())
     for phrase in found_by.values():
+        page.fill("#search", "")
+        expect(page.locator("#found")).to_be_empty()  # Or the last phrase's answer would pass for this one's.
         page.fill("#search", phrase)
         page.keyboard.press("Enter")
         expect(page.locator("#found")).to_contain_text("In view at step 1")
@@ -134,6 +136,7 @@ def test_of_two_messages_that_are_alike_the_later_is_the_new_one(build, open_pag
     agent.invoke(say("Go on."), THREAD)
     for step in (2, 3):
         page = open_page(context_report(agent, THREAD).to_html(), f"#step={step}")
+        expect_step(page, step)
         *earlier, last = page.locator("#rows .row.user", has_text="Go on.").all()
         assert earlier
         expect(last.locator(".badge.new")).to_have_count(1)
@@ -177,12 +180,15 @@ def test_a_subagents_requests_open_from_its_parents_step(build, provider, open_p
     page = open_page(context_report(agent, THREAD).to_html(), "#step=1")
     expect(page.locator("#facts .buttons button")).to_have_count(2)
     page.locator("#facts .buttons button").first.click()
+    expect(page).to_have_url(re.compile("#step=1&subagent=1&request=1$"))
     page.reload()
     expect(page.locator("#request-title")).to_have_text("What research was sent at its step 1")
     assert all(text in "".join(texts_sent(page)) for text in ("You research.", "Look into tides closely."))
     page.locator("#facts .buttons button").last.click()
+    expect(page).to_have_url(re.compile("request=2$"))
     assert texts_sent(page) == ["Check it twice."]
     page.click("#back")
+    expect(page.locator("#request-title")).to_have_text("What was sent")
     assert texts_sent(page)[-1] == "go"
 
 

@@ -16,10 +16,24 @@ def expect_step(page, number):
     expect(page.locator("#number")).to_have_value(str(number))
 
 
+def open_rows(page):
+    """A row is filled in only some time after it opens."""
+    rows = page.locator("#rows details")
+    expect(rows.first).to_be_attached()
+    rows.evaluate_all("rows => rows.forEach(row => row.open = true)")
+    expect(page.locator("#rows pre")).to_have_count(rows.count())
+
+
 def texts_sent(page):
-    page.locator("#rows details").evaluate_all("rows => rows.forEach(row => row.open = true)")
-    expect(page.locator("#rows pre")).to_have_count(page.locator("#rows details").count())
+    open_rows(page)
     return page.locator("#rows pre").all_text_contents()
+
+
+def frame(page, index):
+    """`page.frames` may not list a sandboxed frame yet when its page has loaded."""
+    inside = page.locator("iframe").nth(index).content_frame
+    expect(inside.locator("body")).to_have_class("ready")
+    return inside
 
 
 def test_a_step_is_picked_on_the_chart_with_keys_by_number_and_by_address(report, open_page):
@@ -41,7 +55,8 @@ def test_a_step_is_picked_on_the_chart_with_keys_by_number_and_by_address(report
 
 def test_every_step_shows_the_text_that_the_provider_got(report, provider, open_page):
     page = open_page(report.to_html("exact"), "#step=1")
-    for request in provider.requests:
+    for number, request in enumerate(provider.requests, 1):
+        expect_step(page, number)
         shown = texts_sent(page)[len(request.tools) :]
         without_calls = [text for text in shown if not text.startswith("calls fetch")]
         assert "\n".join(without_calls).split() == request.text.split()
@@ -108,8 +123,8 @@ def test_markup_in_a_thread_stays_text(build, provider, open_page, is_inline):
     agent.invoke(say([{"type": "text", "text": markup}, IMAGE]), config)
     report = context_report(agent, config)
     page = open_page(report._repr_html_() if is_inline else report.to_html())
-    viewer = page.frames[-1]
-    viewer.fill("#search", "<img src=x")
+    viewer = frame(page, 0) if is_inline else page
+    viewer.locator("#search").fill("<img src=x")
     expect(viewer.locator("#found")).to_contain_text("In view from step 1")
     assert any(text.startswith(f"{markup}\n[image image/png") for text in texts_sent(viewer))
     assert viewer.locator("img, iframe").count() == page.locator("img").count() == 0
@@ -118,18 +133,20 @@ def test_markup_in_a_thread_stays_text(build, provider, open_page, is_inline):
 
 def test_two_reports_in_one_notebook_keep_to_themselves(report, open_page):
     page = open_page(f"<h1>Notebook</h1>{report._repr_html_()}{report._repr_html_()}")
-    first, second = page.frames[1:]
-    first.click("#previous")
+    first, second = frame(page, 0), frame(page, 1)
+    first.locator("#previous").click()
+    expect_step(first, 16)
     page.keyboard.press("ArrowLeft")
     expect_step(first, 15)
     expect_step(second, 17)
-    assert page.locator("h1").evaluate("heading => getComputedStyle(heading).fontSize") == "32px"
+    expect(page.locator("h1")).to_have_css("font-size", "32px")
 
 
 def test_the_page_fits_a_phone_follows_the_dark_theme_and_has_its_figures_with_no_script(report, open_page):
     phone = open_page(report.to_html(), viewport={"width": 340, "height": 700}, color_scheme="dark")
     phone.locator("details").evaluate_all("all => all.forEach(one => one.open = true)")
-    assert phone.evaluate("document.documentElement.scrollWidth") == 340
+    open_rows(phone)
+    expect(phone.locator("html")).to_have_js_property("scrollWidth", 340)
     still = open_page(report.to_html(), java_script_enabled=False)
     expect(still.locator("#cost")).to_contain_text("No price is known for test")
     expect(still.locator("#plot svg")).to_be_visible()
@@ -141,6 +158,7 @@ def test_the_page_fits_a_phone_follows_the_dark_theme_and_has_its_figures_with_n
 def test_a_page_with_no_text_or_no_requests_still_steps(build, report, open_page):
     page = open_page(report.to_html("none"))
     page.keyboard.press("Shift+ArrowLeft")
+    expect(page.locator("#facts")).to_contain_text("Compaction before this step")
     assert set(texts_sent(page)) == {"(no text)"}
     page = open_page(context_report(build(), THREAD, requests=False).to_html())
     page.keyboard.press("Shift+ArrowLeft")
