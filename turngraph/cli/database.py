@@ -1,9 +1,7 @@
 """Opening what `--database` and `--store` name: a SQLite file, or a PostgreSQL URL."""
 
-import asyncio
-import builtins
 import sqlite3
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,7 +12,7 @@ from langgraph.store.base import BaseStore
 
 from turngraph.cli.setup import DEFAULT_HOME
 from turngraph.errors import InputError, SettingsError, StorageError
-from turngraph.runtime.checkpointer import SqliteCheckpointer
+from turngraph.runtime.checkpointer import AsyncThroughThreads, SqliteCheckpointer
 from turngraph.settings import Settings
 
 _THREADS_FILE = "threads.db"
@@ -35,7 +33,7 @@ def open_threads(database: str | None, settings: Settings, *, creates: bool) -> 
         with _connected(database) as connection:
             from langgraph.checkpoint.postgres import PostgresSaver
 
-            class Saver(_AsyncThroughThreads, PostgresSaver): ...
+            class Saver(AsyncThroughThreads, PostgresSaver): ...
 
             postgres = Saver(connection)
             if creates:
@@ -118,24 +116,4 @@ def _has_table(connection: Any, name: str) -> bool:
     return bool(connection.execute("SELECT to_regclass(%s) AS found", [name]).fetchone()["found"])
 
 
-class _AsyncThroughThreads(BaseCheckpointSaver[Any]):
-    """LangGraph's own checkpointers are either sync or async, and the commands need both forms."""
-
-    async def aget_tuple(self, *arguments: Any, **options: Any) -> Any:
-        return await asyncio.to_thread(self.get_tuple, *arguments, **options)
-
-    async def alist(self, *arguments: Any, **options: Any) -> AsyncIterator[Any]:
-        for saved in await asyncio.to_thread(builtins.list, self.list(*arguments, **options)):
-            yield saved
-
-    async def aput(self, *arguments: Any, **options: Any) -> Any:
-        return await asyncio.to_thread(self.put, *arguments, **options)
-
-    async def aput_writes(self, *arguments: Any, **options: Any) -> None:
-        await asyncio.to_thread(self.put_writes, *arguments, **options)
-
-    async def aget_delta_channel_history(self, **options: Any) -> Any:
-        return await asyncio.to_thread(self.get_delta_channel_history, **options)
-
-
-class _LangGraphSqlite(_AsyncThroughThreads, SqliteSaver): ...
+class _LangGraphSqlite(AsyncThroughThreads, SqliteSaver): ...

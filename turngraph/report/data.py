@@ -12,8 +12,8 @@ from rich.console import RenderableType
 from turngraph.compression.text import one_line
 from turngraph.compression.view.handoff import OPENING, handoff_text
 from turngraph.compression.view.view import opening_system, still_applies, view_of
-from turngraph.core.thread import Setup
 from turngraph.core.summary_job import key_prefix
+from turngraph.core.thread import Setup
 from turngraph.errors import StorageError, TurngraphError
 from turngraph.models.tokens import Scale, count_message, count_messages, count_text
 from turngraph.prompt.builder import CALLER

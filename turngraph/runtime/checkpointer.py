@@ -12,6 +12,7 @@ from typing import Any, Self
 from cachetools import LRUCache
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
     ChannelVersions,
     Checkpoint,
     CheckpointMetadata,
@@ -83,7 +84,30 @@ class _PackingSerializer(JsonPlusSerializer):
             raise StorageError(f"a checkpoint in the database is corrupt; restore a backup ({error})") from error
 
 
-class SqliteCheckpointer(SqliteSaver):
+class AsyncThroughThreads(BaseCheckpointSaver[Any]):
+    """Gives a sync checkpointer its async methods."""
+
+    async def aget_tuple(self, *arguments: Any, **options: Any) -> Any:
+        return await asyncio.to_thread(self.get_tuple, *arguments, **options)
+
+    async def alist(self, *arguments: Any, **options: Any) -> AsyncIterator[Any]:
+        for saved in await asyncio.to_thread(builtins.list, self.list(*arguments, **options)):
+            yield saved
+
+    async def aput(self, *arguments: Any, **options: Any) -> Any:
+        return await asyncio.to_thread(self.put, *arguments, **options)
+
+    async def aput_writes(self, *arguments: Any, **options: Any) -> None:
+        await asyncio.to_thread(self.put_writes, *arguments, **options)
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await asyncio.to_thread(self.delete_thread, thread_id)
+
+    async def aget_delta_channel_history(self, **options: Any) -> Any:
+        return await asyncio.to_thread(self.get_delta_channel_history, **options)
+
+
+class SqliteCheckpointer(AsyncThroughThreads, SqliteSaver):
     """Threads, and the results that they spill, in one SQLite file.
 
     `wait` is how many seconds to wait for a locked file, or for another run on the same thread.
@@ -237,35 +261,6 @@ class SqliteCheckpointer(SqliteSaver):
         query = "SELECT max(checkpoint_id) FROM checkpoints WHERE thread_id = ? AND checkpoint_ns = ''"
         newest: str | None = self.conn.execute(query, (thread,)).fetchone()[0]
         return newest
-
-    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await asyncio.to_thread(self.get_tuple, config)
-
-    async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
-        for saved in await asyncio.to_thread(builtins.list, self.list(config, **options)):
-            yield saved
-
-    async def aput(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-    ) -> RunnableConfig:
-        return await asyncio.to_thread(self.put, config, checkpoint, metadata, new_versions)
-
-    async def aput_writes(
-        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
-    ) -> None:
-        await asyncio.to_thread(self.put_writes, config, writes, task_id, task_path)
-
-    async def adelete_thread(self, thread_id: str) -> None:
-        await asyncio.to_thread(self.delete_thread, thread_id)
-
-    async def aget_delta_channel_history(
-        self, *, config: RunnableConfig, channels: Sequence[str]
-    ) -> Mapping[str, DeltaChannelHistory]:
-        return await asyncio.to_thread(self.get_delta_channel_history, config=config, channels=channels)
 
 
 def _is_mid_turn(checkpoint: Checkpoint) -> bool:
