@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 
@@ -15,6 +14,7 @@ from turngraph.state.memo import per_message_and
 from turngraph.state.messages import calls_of, text_of
 
 _TARGETS = {"shell": "command", "search": "query", "read": "path", "write": "path", "edit": "path"}
+_ON_FILE = ("read", "write", "edit")
 _EXIT_CODE = re.compile(r"exit(?:ed with)?[ _]?(?:code|status)?\W{1,3}(-?\d{1,3})\b", re.IGNORECASE)
 _SAYS_FAILED = re.compile(r"\W{0,3}(?:\w{1,20}_){0,2}error\b", re.IGNORECASE)
 _SAYS_REFUSED = re.compile(
@@ -29,7 +29,7 @@ _SAYS_UNCHANGED = re.compile(
 _EDGE_CHARS = 200
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Action:
     call: ToolCall
     kind: Kind
@@ -44,56 +44,48 @@ class Action:
 
     @property
     def is_on_file(self) -> bool:
-        return self.kind in ("read", "write", "edit")
+        return self.kind in _ON_FILE
 
 
-@dataclass(frozen=True)
-class Exchange:
+class Exchange(NamedTuple):
     """A call with its result, and their places in the transcript."""
 
     action: Action
     result: ToolMessage
     call_index: int
     result_index: int
+    was_refused: bool
+    """Whether the result says that the call did not run."""
+    stated_failure: str
+    """The exit status if it is not zero, or "failed" if the result is marked as an error."""
+    failed: bool
+    """Whether the result says so. One that does not may still be a failure."""
 
-    @cached_property
-    def _first_line(self) -> str:
-        """Without the file's path, which may hold any word."""
-        line = text_of(self.result)[: _EDGE_CHARS * 2].lstrip().partition("\n")[0]
-        return line.replace(self.action.target, "") if self.action.is_on_file else line
 
-    @cached_property
-    def exit_code(self) -> int | None:
-        """A tool states it on a line at either end of a command's output."""
-        if self.action.kind != "shell":
-            return None
-        closing = text_of(self.result)[-_EDGE_CHARS:].rstrip().rpartition("\n")[2]
-        stated = _EXIT_CODE.findall(closing) or _EXIT_CODE.findall(self._first_line)
-        return int(stated[-1]) if stated else None
+@per_message_and
+def _outcome(result: AnyMessage, given: tuple[Kind, str, str]) -> tuple[bool, str, bool]:
+    """The last three fields of an `Exchange`. `given` is the action's kind and target, and the result's status."""
+    kind, target, status = given
+    text = text_of(result)
+    opening = text[: _EDGE_CHARS * 2].lstrip().partition("\n")[0]
+    if kind in _ON_FILE:  # The file's path may hold any word.
+        opening = opening.replace(target, "")
+    exit_code = _exit_code(text, opening) if kind == "shell" else None
+    file_chars = len(text) if kind == "read" else 0
+    was_refused = exit_code is None and file_chars <= _EDGE_CHARS * 2 and bool(_SAYS_REFUSED.search(opening))
+    stated_failure = "failed" if status == "error" else ""
+    if exit_code:
+        stated_failure = f"exit {exit_code}"
+    is_unchanged = kind in ("write", "edit") and _SAYS_UNCHANGED.search(opening)
+    says_failed = file_chars < _EDGE_CHARS and _SAYS_FAILED.match(opening)
+    return was_refused, stated_failure, bool(stated_failure or was_refused or is_unchanged or says_failed)
 
-    @cached_property
-    def was_refused(self) -> bool:
-        """Whether the result says that the call did not run."""
-        if self.action.kind == "read" and len(text_of(self.result)) > _EDGE_CHARS * 2:
-            return False
-        return self.exit_code is None and bool(_SAYS_REFUSED.search(self._first_line))
 
-    @cached_property
-    def failed(self) -> bool:
-        """Whether the result says so. One that does not may still be a failure."""
-        if self.stated_failure or self.was_refused:
-            return True
-        if self.action.kind in ("write", "edit") and _SAYS_UNCHANGED.search(self._first_line):
-            return True
-        is_file_text = self.action.kind == "read" and len(text_of(self.result)) >= _EDGE_CHARS
-        return not is_file_text and bool(_SAYS_FAILED.match(self._first_line))
-
-    @property
-    def stated_failure(self) -> str:
-        """The exit status if it is not zero, or "failed" if the result is marked as an error."""
-        if self.exit_code:
-            return f"exit {self.exit_code}"
-        return "failed" if self.result.status == "error" else ""
+def _exit_code(output: str, opening: str) -> int | None:
+    """A tool states it on a line at either end of a command's output."""
+    closing = output[-_EDGE_CHARS:].rstrip().rpartition("\n")[2]
+    stated = _EXIT_CODE.findall(closing) or _EXIT_CODE.findall(opening)
+    return int(stated[-1]) if stated else None
 
 
 def _replaces_all(change: dict[str, Any]) -> bool:
@@ -129,12 +121,8 @@ def _edit(call: ToolCall, role: Role, path: str) -> Action:
     return Action(call, "edit", path, edits=tuple(edits), replaces_all=any(map(_replaces_all, changes)))
 
 
-def actions_of(message: AnyMessage, roles: ToolRoles = GUESSED) -> list[Action]:
-    return _actions_of(message, roles)
-
-
 @per_message_and
-def _actions_of(message: AnyMessage, roles: ToolRoles) -> list[Action]:
+def actions_of(message: AnyMessage, roles: ToolRoles) -> list[Action]:
     bridged = message.additional_kwargs.get(BRIDGED, ())
     return [
         replace(action_of(call, roles), is_deferred=call["id"] in bridged or call["name"] == BRIDGE)
@@ -158,4 +146,5 @@ def exchanges_in(
             if edited or not action:
                 made = edited or {"name": message.name or "tool", "args": {}}
                 action = action_of(ToolCall(name=made["name"], args=made["args"], id=message.tool_call_id), roles)
-            yield Exchange(action, message, call_index, index)
+            outcome = _outcome(message, (action.kind, action.target, message.status))
+            yield Exchange(action, message, call_index, index, *outcome)

@@ -1,15 +1,15 @@
 """Taking secrets out of text that we derive and store. Every repeat is bounded, so the scan is linear."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from langchain_core.messages import AnyMessage
 
-from turngraph.state.memo import per_message_and
+from turngraph.compression.scanning import Cues, matches_at
+from turngraph.state.memo import per_message, per_message_and
 from turngraph.state.messages import calls_of, payload_of, strings_in
 
 Redactor = Callable[[str], str]
-Replace = Callable[[re.Match[str]], str]
 
 REDACTED = "[REDACTED]"
 _SHORTEST_KEY = 8
@@ -23,20 +23,8 @@ _WORD_START = r"(?:(?<![A-Za-z0-9_])|(?<=\\[nrt]))"  # in JSON, a line break bef
 _KEY_PREFIXES = (
     *("sk-", "sk_live_", "sk_test_", "rk_live_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-"),
     *("xox", "hf_", "gsk_", "xai-", "npm_", "pypi-", "AIza", "lsv2_", "ya29."),
-    *(
-        "SG.",
-        "shpat_",
-        "shpss_",
-        "whsec_",
-        "dop_v1_",
-        "sq0atp-",
-        "sq0csp-",
-        "dckr_pat_",
-        "hvs.",
-        "xapp-",
-        "pplx-",
-        "tvly-",
-    ),
+    *("SG.", "shpat_", "shpss_", "whsec_", "dop_v1_", "sq0atp-", "sq0csp-", "dckr_pat_", "hvs.", "xapp-"),
+    *("pplx-", "tvly-"),
 )
 _KNOWN_KEY = re.compile(
     rf"{_WORD_START}(?:(?:{'|'.join(map(re.escape, _KEY_PREFIXES))})"
@@ -53,10 +41,6 @@ _CREDENTIAL = re.compile(
     r"[\"']?[^\s$<\"'-][^\s\"']{3,256}",
     re.IGNORECASE,
 )
-_CREDENTIAL_CUES = (
-    *("bearer ", "authorization: ", "cookie: ", "hooks.slack"),
-    *("-u ", "--user ", "--pass", "sshpass", "mysql", "mariadb", "docker login", "redis-cli"),
-)
 _URL_SECRET = re.compile(r"(://[^\s/:@]{0,128}+:)[^\s/]{1,256}(?=@)|(://)[\w.~-]{20,256}+(?=@)")
 _QUERY_SECRET = re.compile(
     r"""([?&](?:amp;)?(?:[\w-]{0,30}[_-])?(?:api)?(?:key|token|secret|signature|sig|auth|password|pwd|credential|jwt|"""
@@ -69,20 +53,20 @@ _ASSIGNED = re.compile(
     r"""(?:[ \t]{0,40}[:=][ \t]{0,40}| is | ))(?:(\\?["'])([^\n"'\\]{6,512}+)|([^\s"'\\,;&)`]{6,512}+))""",
     re.IGNORECASE,
 )
-_ASSIGNED_CUES = (
-    "pass",
-    "pw",
-    "secret",
-    "token",
-    "credential",
-    "key",
-    "auth",
-    "pat",
-    "api",
-    "access",
-    "private",
-    "account",
-    "license",
+_CUES = Cues(
+    {
+        _KNOWN_KEY: (*_KEY_PREFIXES, "AKIA", "ASIA", "eyJ"),
+        _URL_SECRET: ("://",),
+        _QUERY_SECRET: ("&",),  # This cue finds "?" too.
+        _CREDENTIAL: (
+            *("bearer ", "authorization: ", "cookie: ", "hooks.slack"),
+            *("-u ", "--user ", "--pass", "sshpass", "mysql", "mariadb", "docker login", "redis-cli"),
+        ),
+        _ASSIGNED: (
+            *("pass", "pw", "secret", "token", "credential", "key", "auth", "pat"),
+            *("api", "access", "private", "account", "license"),
+        ),
+    }
 )
 _OFTEN_HARMLESS = re.compile(r"(?:pass|pwd?|key|auth|pat|credentials?)\b", re.IGNORECASE)
 _PLAIN_WORDS = re.compile(r"[a-z_]{1,24}")
@@ -107,41 +91,37 @@ def _assigned(match: re.Match[str]) -> str:
     return f"{name}{quote}{REDACTED}" if is_secret else match[0]
 
 
-def _replaced(pattern: re.Pattern[str], cues: Iterable[str], hay: str, text: str, new: Replace) -> str:
-    """Try `pattern` only where a cue occurs in `hay`: `str.find` is many times faster than a scan by regex."""
-    starts = set()
-    for cue in cues:
-        at = hay.find(cue)
-        while at >= 0:
-            starts.add(at)
-            at = hay.find(cue, at + 1)
-    parts = []
-    done = 0
-    for start in sorted(starts):
-        if start >= done and (match := pattern.match(text, start)):
-            parts += [text[done:start], new(match)]
-            done = match.end()
-    return "".join([*parts, text[done:]])
-
-
 def _after_its_lead(match: re.Match[str]) -> str:
     return next(filter(None, match.groups())) + REDACTED
 
 
+_REPLACEMENTS: dict[re.Pattern[str], Callable[[re.Match[str]], str]] = {
+    _KNOWN_KEY: lambda _: REDACTED,
+    _URL_SECRET: _after_its_lead,
+    _QUERY_SECRET: _after_its_lead,
+    _CREDENTIAL: _after_its_lead,
+    _ASSIGNED: _assigned,
+}
+
+
 def redact_secrets(text: str) -> str:
     text = _PRIVATE_KEY.sub(REDACTED, text)
-    text = _replaced(_KNOWN_KEY, (*_KEY_PREFIXES, "AKIA", "ASIA", "eyJ"), text, text, lambda _: REDACTED)
-    text = _URL_SECRET.sub(_after_its_lead, text)
-    text = _QUERY_SECRET.sub(_after_its_lead, text)
-    text = _replaced(_CREDENTIAL, _CREDENTIAL_CUES, _lowered(text), text, _after_its_lead)
-    return _replaced(_ASSIGNED, _ASSIGNED_CUES, _lowered(text), text, _assigned)
+    starts = _CUES.starts_in(text)
+    for pattern, replacement in _REPLACEMENTS.items():
+        if pattern not in starts:
+            continue
+        parts = []
+        done = 0
+        for match in matches_at(pattern, text, starts[pattern]):
+            parts += [text[done : match.start()], replacement(match)]
+            done = match.end()
+        if (redacted := "".join([*parts, text[done:]])) != text:
+            text = redacted
+            starts = _CUES.starts_in(text)
+    return text
 
 
-def _lowered(text: str) -> str:
-    """Of the same length, which `str.lower` does not promise."""
-    return text.encode("ascii", "replace").lower().decode()
-
-
+@per_message
 def words_of(message: AnyMessage) -> str:
     return "\n".join([payload_of(message), *strings_in([call["args"] for call in calls_of(message)])])
 

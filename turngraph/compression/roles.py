@@ -20,6 +20,7 @@ USUAL_ARGUMENTS = {
     "new": ("newstring", "newstr", "newtext", "replace", "replacement"),
 }
 """The names that tools commonly give each argument, in lower case and without underscores."""
+_FIELD_OF = {name: field for field, names in USUAL_ARGUMENTS.items() for name in names}
 
 _READ_WORDS = {"read", "view", "open", "cat", "readfile", "getfile"}
 _WRITE_WORDS = {"write", "create", "save", "put", "overwrite", "writefile"}
@@ -107,7 +108,8 @@ def words_in_name(name: str) -> list[str]:
 def _guessed_kind(call: ToolCall) -> Kind:
     arguments = call["args"]
     words = set(words_in_name(call["name"]))
-    given = {field for field, names in USUAL_ARGUMENTS.items() if first_text(arguments, names) is not None}
+    plain = {_plain(key): value for key, value in arguments.items()}
+    given = {_FIELD_OF[name] for name, value in plain.items() if name in _FIELD_OF and isinstance(value, str)}
     if call["name"].lower() in _SKILL_TOOLS:
         return "skill"
     if "path" not in given and _is_plan(words, arguments):

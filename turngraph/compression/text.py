@@ -56,7 +56,7 @@ def two_ends(text: str, tokens: int) -> str:
 
 
 def without_colours(text: str) -> str:
-    return _COLOUR_CODE.sub("", text)
+    return _COLOUR_CODE.sub("", text) if "\x1b" in text or "\\" in text else text
 
 
 def one_line(text: str, chars: int) -> str:

@@ -2,11 +2,16 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import wraps
+from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 from turngraph.compression.actions import Action
 from turngraph.state.messages import strings_in
+
+T = TypeVar("T")
 
 _SCANNED_CHARS = 200_000
 _PROGRAM_CHARS = 500
@@ -39,6 +44,19 @@ _HEREDOC = re.compile(r"""<<-? {0,4}["']?(\w{1,40})""")
 _SHELL_WORD = re.compile(r""">>?|[;|&\n()<]|(?:'[^']*+'|"(?:[^"\\]|\\.)*+"|\\.|[^\s'"\\;|&<>()])++""", re.DOTALL)
 _PATCHED = re.compile(r"^\*\*\* (?:Update|Add|Delete) File: (.{1,300})", re.MULTILINE)
 _MAY_WRITE = re.compile(r">|\b(?:sed|perl|tee|mv|cp|rm|touch)\b")
+
+
+def _per_action(compute: Callable[[Action], T]) -> Callable[[Action], T]:
+    """Every plan asks about every call again. The answer is kept as long as the action, and so its message, lives."""
+    known: WeakKeyDictionary[Action, T] = WeakKeyDictionary()
+
+    @wraps(compute)
+    def remembered(action: Action) -> T:
+        if action not in known:
+            known[action] = compute(action)
+        return known[action]
+
+    return remembered
 
 
 def normal_path(path: str) -> str:
@@ -78,6 +96,7 @@ def _programs(command: str) -> tuple[list[str], list[str]]:
     return parts, [_LAUNCHERS.sub("", part) for part in parts]
 
 
+@_per_action
 def only_looks(action: Action) -> bool:
     """Whether the call only shows what is in files, so that the word "error" in its output reports none."""
     if action.kind != "shell":
@@ -88,6 +107,7 @@ def only_looks(action: Action) -> bool:
     )
 
 
+@_per_action
 def unfollowed_changes(action: Action) -> Changes | None:
     """What the call may have changed, besides its own target. None if it can have changed nothing."""
     if action.kind in ("write", "edit"):
@@ -106,13 +126,14 @@ def unfollowed_changes(action: Action) -> Changes | None:
     return Changes(frozenset(_names_in(_ONLY_USED.sub("", action.target[:_SCANNED_CHARS]))))
 
 
+@_per_action
 def files_written(action: Action) -> list[str]:
     """The files that a command or a patch plainly writes, moves or removes. What a script does is not seen."""
     if action.kind == "other":
         return [path for text in strings_in(action.call["args"]) for path in _PATCHED.findall(text[:_SCANNED_CHARS])]
-    command = action.target[:_SCANNED_CHARS]
     if action.kind != "shell":
         return []
+    command = action.target[:_SCANNED_CHARS]
     paths: list[str] = _PATCHED.findall(command)
     words: list[str] = []
     for word in [*_SHELL_WORD.findall(_without_documents(command)), ";"] if _MAY_WRITE.search(command) else ():

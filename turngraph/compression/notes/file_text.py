@@ -34,22 +34,26 @@ _TOOLS_NOTE = re.compile(
 """A note at the end of a line that a read stopped early. It is the tool's, and not the file's."""
 
 
-@dataclass(slots=True)
-class Line:
-    text: str
-    seen: int
-    """The position of the call that last showed it, or edited near it."""
-    weight: float
-
-
 @dataclass
 class Stretch:
-    """Lines that follow each other in the file."""
+    """Lines that follow each other in the file. `seen` and `weights` have an entry for each."""
 
-    lines: list[Line]
+    lines: list[str]
+    seen: list[int]
+    """The position of the call that last showed the line, or edited near it."""
+    weights: list[float]
     start: int | None
     """The number of the first line, if anything is known of it."""
-    is_exact: bool = False
+    is_exact: bool
+
+    def put(self, span: slice, other: "Stretch") -> None:
+        self.lines[span] = other.lines
+        self.seen[span] = other.seen
+        self.weights[span] = other.weights
+
+
+def _stretch(lines: Sequence[str], when: int, weight: float, start: int | None = None, exact: bool = False) -> Stretch:
+    return Stretch(list(lines), [when] * len(lines), [weight] * len(lines), start, exact)
 
 
 class Page(NamedTuple):
@@ -68,22 +72,24 @@ def page_in(result: AnyMessage) -> Page:
     is_cut = len(text) > MAX_SCANNED_CHARS
     if is_cut:
         lines.pop()
-    gutters = [_GUTTER.match(line) for line in lines]
+    gutters = list(map(_GUTTER.match, lines))
     numbers = [int(gutter[1]) for gutter in gutters if gutter]
     in_order = sum(1 for before, after in pairwise(numbers) if after == before + 1)
     is_numbered = in_order * 2 >= len(numbers) - 1 and len(numbers) * 2 > min(len(lines), 8)
     runs: list[tuple[int | None, list[str]]] = []
     expected = -1
-    for position, (line, gutter) in enumerate(zip(lines, gutters, strict=True)):
+    for number, (line, gutter) in enumerate(zip(lines, gutters, strict=True)):
         if line.endswith(("]", ")", ">")) and _TOOLS_NOTE.search(line[-300:]):
             is_cut = True
             continue
-        if is_numbered and not gutter:
-            continue
-        number = int(gutter[1]) if is_numbered and gutter else position
+        if is_numbered:
+            if not gutter:
+                continue
+            number = int(gutter[1])
+            line = line[gutter.end() :]
         if number != expected:
             runs.append((number if is_numbered else None, []))
-        runs[-1][1].append(line[gutter.end() :] if is_numbered and gutter else line)
+        runs[-1][1].append(line)
         expected = number + 1
     while is_cut and not is_numbered and runs and len(runs[-1][1]) > 1 and not runs[-1][1][-1]:
         runs[-1][1].pop()  # The blank line before a note is the tool's too.
@@ -108,15 +114,16 @@ class KnownFile:
 
     def read(self, texts: Sequence[str], start: int | None, is_exact: bool, when: int) -> None:
         weight = HALF_WEIGHT_LINES / (HALF_WEIGHT_LINES + len(texts))
-        self._learn(Stretch([Line(text, when, weight) for text in texts], start, is_exact))
+        self._learn(_stretch(texts, when, weight, start, is_exact))
 
     def read_whole(self, texts: Sequence[str], when: int) -> None:
-        known = {line.text: line.weight for stretch in self.stretches for line in stretch.lines}
+        known = {line: weight for old in self.stretches for line, weight in zip(old.lines, old.weights, strict=True)}
         self.forget()
         self.read(texts, 1, True, when)
-        for line in self.stretches[0].lines:
-            if _is_distinct(line.text):
-                line.weight = max(line.weight, known.get(line.text, 0))
+        weights = self.stretches[0].weights
+        for at, line in enumerate(texts):
+            if line in known and known[line] > weights[at] and _is_distinct(line):
+                weights[at] = known[line]
         self.is_whole = True
 
     def forget(self) -> None:
@@ -158,18 +165,18 @@ class KnownFile:
         last = first + old.count("\n")
         before = text[text.rfind("\n", 0, at) + 1 : at]
         after = text[at + len(old) :].partition("\n")[0]
-        fresh = [Line(line, when, EDIT_WEIGHT) for line in (before + new + after).split("\n")]
-        stretch.lines[first : last + 1] = fresh
-        for line in stretch.lines[max(first - NEAR_AN_EDIT, 0) : first + len(fresh) + NEAR_AN_EDIT]:
-            line.seen = when
-            line.weight = max(line.weight, 1)
+        fresh = (before + new + after).split("\n")
+        stretch.put(slice(first, last + 1), _stretch(fresh, when, EDIT_WEIGHT))
+        for near in range(max(first - NEAR_AN_EDIT, 0), min(first + len(fresh) + NEAR_AN_EDIT, len(stretch.lines))):
+            stretch.seen[near] = when
+            stretch.weights[near] = max(stretch.weights[near], 1)
         self._renumber_after(stretch.start, new.count("\n") - old.count("\n"))
 
     def _places_of(self, old: str) -> list[tuple[Stretch, str, int]]:
         """Up to two in each stretch, which is enough to tell that an edit is ambiguous."""
         places = []
         for stretch in self.stretches if old else ():
-            text = "\n".join([line.text for line in stretch.lines])
+            text = "\n".join(stretch.lines)
             first = text.find(old)
             if first >= 0:
                 places += [(stretch, text, at) for at in (first, text.find(old, first + len(old))) if at >= 0]
@@ -185,9 +192,11 @@ class KnownFile:
     def replace_all(self, old: str, new: str, when: int) -> None:
         if not old or "\n" in old + new or _PATTERN.search(old):
             self.forget()
-        for line in (line for stretch in self.stretches for line in stretch.lines if old in line.text):
-            line.text = line.text.replace(old, new)
-            line.seen = when
+        for stretch in self.stretches:
+            for at, line in enumerate(stretch.lines):
+                if old in line:
+                    stretch.lines[at] = line.replace(old, new)
+                    stretch.seen[at] = when
 
 
 def _is_distinct(text: str) -> bool:
@@ -196,9 +205,9 @@ def _is_distinct(text: str) -> bool:
 
 def _places(stretch: Stretch) -> dict[str, int]:
     """The position of each distinct line that occurs once."""
-    texts = [line.text.strip() for line in stretch.lines]
+    texts = list(map(str.strip, stretch.lines))
     counts = Counter(texts)
-    return {text: at for at, text in enumerate(texts) if counts[text] == 1 and len(text) >= DISTINCT_CHARS}
+    return {text: at for at, text in enumerate(texts) if len(text) >= DISTINCT_CHARS and counts[text] == 1}
 
 
 def _shift(old: Stretch, new: Stretch) -> tuple[int | None, bool]:
@@ -226,16 +235,21 @@ def _should_have_met(old: Stretch, new: Stretch) -> bool:
 
 def _agree(old: Stretch, new: Stretch, shift: int) -> bool:
     pairs = zip(old.lines[max(shift, 0) :], new.lines[max(-shift, 0) :], strict=False)
-    return all(first.text.rstrip() == second.text.rstrip() for first, second in pairs)
+    return all(first.rstrip() == second.rstrip() for first, second in pairs)
 
 
 def _joined(old: Stretch, new: Stretch, shift: int) -> Stretch:
-    for known, line in zip(old.lines[max(shift, 0) :], new.lines[max(-shift, 0) :], strict=False):
-        line.weight = max(line.weight, known.weight)
-    lines = [*old.lines[: max(shift, 0)], *new.lines, *old.lines[shift + len(new.lines) :]]
+    """`old` is changed, and returned."""
+    shared = range(max(shift, 0), shift + len(new.lines))
+    for at, weight in zip(shared, old.weights[shared.start :], strict=False):
+        new.weights[at - shift] = max(new.weights[at - shift], weight)
+    old.put(slice(shared.start, shared.stop), new)
     if new.start is not None and (new.is_exact or not old.is_exact):
-        return Stretch(lines, max(new.start - max(shift, 0), 1), new.is_exact)
-    return Stretch(lines, old.start and max(old.start + min(shift, 0), 1), old.is_exact)
+        old.start = max(new.start - shared.start, 1)
+        old.is_exact = new.is_exact
+    elif old.start:
+        old.start = max(old.start + min(shift, 0), 1)
+    return old
 
 
 def _first_line(arguments: dict[str, Any], count: int) -> int | None:
@@ -271,7 +285,7 @@ def known_file(touches: Iterable[tuple[int, Exchange]], whole: Unspill) -> Known
             if result := whole(exchange.result):
                 _take_read(file, exchange, result, when)
         elif action.kind == "write":
-            file = KnownFile([Stretch([Line(text, when, 1) for text in action.content.split("\n")], 1, True)], True)
+            file = KnownFile([_stretch(action.content.split("\n"), when, 1, start=1, exact=True)], is_whole=True)
         elif not action.edits:  # It was changed in a way that cannot be followed.
             file.forget()
         for old, new in action.edits:

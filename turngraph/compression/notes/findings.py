@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 
 from langchain_core.messages import AnyMessage
@@ -57,6 +58,10 @@ class _Finding:
     call: str = ""
     """The same for each run of one call, whatever its output is piped through."""
 
+    @cached_property
+    def tokens(self) -> int:
+        return count_text(self.text)
+
 
 def write(sources: Sources, tokens: int) -> str:
     """Findings compete for the budget by their weight and their age, for each token that they cost."""
@@ -66,15 +71,17 @@ def write(sources: Sources, tokens: int) -> str:
 
     def score(finding: _Finding) -> float:
         freshness = 1 / (1 + (now - finding.index) / HALF_WEIGHT_AGE)
-        return finding.weight * freshness / math.sqrt(count_text(finding.text) + _SMALLEST_TOKENS)
+        return finding.weight * freshness / math.sqrt(finding.tokens + _SMALLEST_TOKENS)
 
     latest = {finding.call: finding for finding in found if finding.call}
     chosen: dict[int, _Finding] = {}
     tokens -= count_text(TEXT["findings_note"])
-    for finding in sorted((each for each in found if score(each) >= MIN_SCORE), key=score, reverse=True):
+    for finding in sorted(found, key=score, reverse=True):
+        if score(finding) < MIN_SCORE:
+            break
         # An old failure is never shown without the last run of the same call.
         both = {each.index: each for each in (finding, latest.get(finding.call, finding)) if each.index not in chosen}
-        size = sum(count_text(each.text) + 2 for each in both.values())
+        size = sum(each.tokens + 2 for each in both.values())
         if size <= tokens:
             tokens -= size
             chosen |= both

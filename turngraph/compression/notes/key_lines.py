@@ -3,6 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from langchain_core.messages import AnyMessage
@@ -25,7 +28,7 @@ _SCANNED_CHARS = 20_000
 _USUAL_FROM = 3
 """A line that this many different results share is their wrapping, and says nothing about any of them."""
 _MAX_TROUBLE, _MAX_USED = 3, 2
-_LINE_END = re.compile(r"\n|\r|(?<!\\)\\{1,8}+n")
+_ESCAPED_LINE_END = re.compile(r"\\(?<!\\\\)\\{0,7}+n")
 """In JSON, a line ends with an escape."""
 _TROUBLE = re.compile(
     r"(?<![\w./-])(?<!\b0 )(?<!\b[Nn]o )"
@@ -44,11 +47,20 @@ class KeyLines(NamedTuple):
     was_used: bool = False
 
 
-class _Output(NamedTuple):
+@dataclass
+class _Output:
     lines: list[str]
-    trouble: dict[int, int]
-    """By line, where in it something is said to have gone wrong."""
     chars: int
+
+    @cached_property
+    def edges(self) -> frozenset[str]:
+        return frozenset([*self.lines[:_EDGE_LINES], *self.lines[-_EDGE_LINES:]])
+
+    @cached_property
+    def trouble(self) -> dict[int, int]:
+        """By line, where in it something is said to have gone wrong."""
+        cued = ((number, line) for number, line in enumerate(self.lines) if _TROUBLE_CUES.search(line.lower()))
+        return {number: found.start() for number, line in cued if (found := _TROUBLE.search(line))}
 
 
 @per_message_and
@@ -56,12 +68,9 @@ def _output_of(result: AnyMessage, redact: Redactor) -> _Output:
     text = redacted_words(result, redact)
     if len(text) > 2 * _SCANNED_CHARS:
         text = f"{text[:_SCANNED_CHARS]}\n{redact(words_of(result)[-2 * _SCANNED_CHARS :])[-_SCANNED_CHARS:]}"
-    lines = [line.strip() for line in _LINE_END.split(without_colours(text)) if _WORD.search(line)]
-    trouble = {}
-    for number, line in enumerate(lines):
-        if _TROUBLE_CUES.search(line.lower()) and (found := _TROUBLE.search(line)):
-            trouble[number] = found.start()
-    return _Output(lines or text.split()[:1], trouble, len(text))
+    plain = _ESCAPED_LINE_END.sub("\n", without_colours(text)).replace("\r", "\n")
+    lines = list(map(str.strip, filter(_WORD.search, plain.split("\n"))))
+    return _Output(lines or text.split()[:1], len(text))
 
 
 @per_message
@@ -75,9 +84,8 @@ class Results:
     def __init__(self, transcript: Sequence[AnyMessage], exchanges: Iterable[Exchange], redact: Redactor) -> None:
         self._transcript = transcript
         self._redact = redact
-        outputs = (_output_of(e.result, redact).lines for e in exchanges if not e.action.is_on_file)
-        edges = {frozenset([*lines[:_EDGE_LINES], *lines[-_EDGE_LINES:]]) for lines in outputs}
-        counts = Counter(line for lines in edges for line in lines)
+        edges = {_output_of(exchange.result, redact).edges for exchange in exchanges if not exchange.action.is_on_file}
+        counts = Counter(chain.from_iterable(edges))
         self._usual = {line for line, count in counts.items() if count >= _USUAL_FROM}
 
     def key_lines(self, exchange: Exchange) -> KeyLines:

@@ -9,6 +9,7 @@ from turngraph.compression.actions import Exchange
 from turngraph.compression.job import CompactionJob
 from turngraph.compression.notes.file_text import KnownFile
 from turngraph.compression.notes.paths import common_folder
+from turngraph.compression.view.markers import defused
 from turngraph.compression.view.view import indexes_in_view, opening_system, window_start
 from turngraph.state.messages import opens_turn
 from turngraph.state.records import Compaction
@@ -23,6 +24,7 @@ class Shared:
 
     files: dict[str, KnownFile] = field(default_factory=dict)
     symbols: list[tuple[str, int]] = field(default_factory=list)
+    safe_texts: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -58,6 +60,13 @@ class Sources:
         """Whether the message is in view and has not been shortened."""
         changes = self.record.get("replacements", {}).get(self.job.transcript[index].id or "", ())
         return index in self.in_view and "text" not in changes and "argument_chars" not in changes
+
+    def made_safe(self, text: str) -> str:
+        """With its secrets redacted and its tags defused."""
+        known = self.shared.safe_texts
+        if text not in known:
+            known[text] = defused(self.job.redact(text))
+        return known[text]
 
     @cached_property
     def turns(self) -> list[int]:

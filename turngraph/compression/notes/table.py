@@ -15,7 +15,6 @@ from turngraph.compression.notes import (
 )
 from turngraph.compression.notes.note import Note, Sources
 from turngraph.compression.plan.budgets import Budgets
-from turngraph.compression.view.markers import defused
 
 NOTES = (
     conversation.NOTE,
@@ -39,7 +38,7 @@ def write_notes(notes: Iterable[Note], sources: Sources, budgets: Budgets) -> di
         tokens = _budget_of(note, sources, budgets)
         if tokens > 0:
             text = note.write(sources, tokens)
-            texts[note] = text if note.quotes_the_user else defused(sources.job.redact(text))
+            texts[note] = text if note.quotes_the_user else sources.made_safe(text)
         sources.written[note.tag] = texts[note]
     return {note.tag: text for note, text in texts.items()}
 

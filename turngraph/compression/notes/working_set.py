@@ -7,7 +7,6 @@ were seen or edited, and whether they hold names that the conversation has just 
 import math
 import re
 from collections.abc import Collection, Iterator, Sequence
-from itertools import groupby
 from typing import NamedTuple
 
 from turngraph.compression.actions import Exchange
@@ -17,9 +16,8 @@ from turngraph.compression.notes.file_text import DISTINCT_CHARS, EDIT_WEIGHT, K
 from turngraph.compression.notes.note import LOOKBACK, Note, Sources
 from turngraph.compression.notes.symbols import identifiers_in, topic_of
 from turngraph.compression.plan.boundaries import current_user_messages
-from turngraph.compression.redaction import Redactor, words_of
+from turngraph.compression.redaction import words_of
 from turngraph.compression.text import TEXT
-from turngraph.compression.view.markers import defused
 from turngraph.models.tokens import count_text
 from turngraph.state.messages import spill_of
 
@@ -70,8 +68,9 @@ def write(sources: Sources, tokens: int) -> str:
     files = sources.shared.files
     passages: list[_Passage] = []
     for path, (touches, known_from) in touched.items():
-        heat = math.hypot(*(scorer.freshness(when) for when, _ in touches))
-        if scorer.may_want(touches, heat):
+        heat = math.hypot(*(scorer.freshness[when] for when, _ in touches))
+        best_line = EDIT_WEIGHT if any(exchange.action.edits for _, exchange in touches) else 1
+        if scorer.could_pass(heat * best_line * scorer.freshness[touches[-1][0]]):  # Else its text is not worked out.
             if path not in files:
                 files[path] = known_file(touches[known_from:], job.whole)
             passages += scorer.passages(path, files[path], heat)
@@ -80,7 +79,7 @@ def write(sources: Sources, tokens: int) -> str:
     tokens -= count_text(TEXT["working_set_note"])
     for _, path, stretch, start in sorted(passages, key=lambda passage: -passage.score):
         lines = files[path].stretches[stretch].lines[start : start + _PASSAGE_LINES]
-        size = count_text("\n".join(line.text for line in lines)) + _LABEL_TOKENS
+        size = count_text("\n".join(lines)) + _LABEL_TOKENS
         if path not in chosen:
             size += count_text(path) + _LABEL_TOKENS
         if size <= tokens:
@@ -88,7 +87,7 @@ def write(sources: Sources, tokens: int) -> str:
             chosen.setdefault(path, {}).setdefault(stretch, set()).update(range(start, start + len(lines)))
         elif tokens < _PASSAGE_LINES * 8:
             break
-    texts = [_rendered(path, file, chosen[path], job.redact) for path, file in files.items() if path in chosen]
+    texts = [_rendered(path, file, chosen[path], sources) for path, file in files.items() if path in chosen]
     return "\n".join([TEXT["working_set_note"], *texts]) if texts else ""
 
 
@@ -120,7 +119,7 @@ class _Scorer:
     def __init__(self, sources: Sources, now: int) -> None:
         job = sources.job
         transcript = job.transcript
-        self._now = now
+        self.freshness = [1 / (1 + (now - when) / HALF_SCORE_AGE) for when in range(now)]
         self._min_score = MIN_SCORE * max(1 - job.limits.window / KEEP_ALL_WINDOW, 0)
         self._focus = set(_FOCUS_WORD.findall((job.focus or "").casefold()))
         spoken = [message for message in transcript[-TOPIC_MESSAGES:] if message.type != "tool"]
@@ -130,52 +129,65 @@ class _Scorer:
             if message.type != "tool":
                 self._in_view.update(map(str.strip, words_of(message).split("\n")))
             elif not spill_of(message):
-                self._in_view.update(line.strip() for _, lines in page_in(message).runs for line in lines)
+                for _, lines in page_in(message).runs:
+                    self._in_view.update(map(str.strip, lines))
 
-    def freshness(self, when: int) -> float:
-        return 1 / (1 + (self._now - when) / HALF_SCORE_AGE)
-
-    def may_want(self, touches: Touches, heat: float) -> bool:
-        """Whether any passage of the file could score enough, so that its text is worth working out."""
-        best_line = EDIT_WEIGHT if any(exchange.action.edits for _, exchange in touches) else 1
-        return bool(self._focus) or heat * best_line * self.freshness(touches[-1][0]) * _MAX_BOOST > self._min_score
+    def could_pass(self, score: float) -> bool:
+        """Whether names from the conversation or a focus could lift the score far enough."""
+        return bool(self._focus) or score * _MAX_BOOST > self._min_score
 
     def passages(self, path: str, file: KnownFile, heat: float) -> Iterator[_Passage]:
         for number, stretch in enumerate(file.stretches):
             for start in range(0, len(stretch.lines), _PASSAGE_LINES):
-                passage = stretch.lines[start : start + _PASSAGE_LINES]
-                lines = [line for line in passage if len(line.text.strip()) >= DISTINCT_CHARS] or passage
-                hidden = [line for line in lines if line.text.strip() not in self._in_view]
-                score = heat * sum(line.weight * self.freshness(line.seen) for line in hidden) / len(lines)
-                if not hidden or (score * _MAX_BOOST <= self._min_score and not self._focus):
-                    continue
-                text = "\n".join(line.text for line in lines)
-                shared = self._topic.intersection(identifiers_in(text))
-                score *= 1 + TOPIC_BOOST * min(len(shared), _MAX_TOPIC_NAMES)
-                if self._focus:
-                    folded = f"{path}\n{text}".casefold()
-                    score += FOCUS_SCORE * sum(1 for word in self._focus if word in folded)
+                score = self._score(path, stretch, slice(start, start + _PASSAGE_LINES), heat)
                 if score > self._min_score:
                     yield _Passage(score, path, number, start)
 
+    def _score(self, path: str, stretch: Stretch, span: slice, heat: float) -> float:
+        weights = stretch.weights[span]
+        seen = stretch.seen[span]
+        if not self.could_pass(heat * max(weights) * self.freshness[max(seen)]):
+            return 0
+        stripped = list(map(str.strip, stretch.lines[span]))
+        counted = [at for at, line in enumerate(stripped) if len(line) >= DISTINCT_CHARS] or range(len(stripped))
+        hidden = [weights[at] * self.freshness[seen[at]] for at in counted if stripped[at] not in self._in_view]
+        score = heat * sum(hidden) / len(counted)
+        if not hidden or not self.could_pass(score):
+            return 0
+        text = "\n".join([stretch.lines[span.start + at] for at in counted])
+        shared = self._topic.intersection(identifiers_in(text))
+        score *= 1 + TOPIC_BOOST * min(len(shared), _MAX_TOPIC_NAMES)
+        if self._focus:
+            folded = f"{path}\n{text}".casefold()
+            score += FOCUS_SCORE * sum(1 for word in self._focus if word in folded)
+        return score
 
-def _rendered(path: str, file: KnownFile, chosen: dict[int, set[int]], redact: Redactor) -> str:
+
+def _rendered(path: str, file: KnownFile, chosen: dict[int, set[int]], sources: Sources) -> str:
     """In file order. A line that the redactor would change is left out, since the model writes back what it sees."""
     out = [f"== {path}"]
     for number, positions in sorted(chosen.items()):
         stretch = file.stretches[number]
-        texts = [line.text for line in stretch.lines]
-        unchanged = set(defused(redact("\n".join(texts))).split("\n"))
-        states = ((at, at in positions, text in unchanged) for at, text in enumerate(texts))
-        for (is_chosen, is_safe), run in groupby(states, key=lambda state: state[1:]):
-            span = [at for at, _, _ in run]
-            if is_chosen and is_safe:
-                is_all = file.is_whole and len(span) == len(texts)
+        unchanged = set(sources.made_safe("\n".join(stretch.lines)).split("\n"))
+        for is_safe, span in _runs(sorted(positions), stretch.lines, unchanged):
+            is_all = file.is_whole and len(span) == len(stretch.lines)
+            if is_safe:
                 out.append(TEXT["whole_file" if is_all else "file_lines"].format(lines=_numbers(stretch, span)))
-                out += texts[span[0] : span[-1] + 1]
-            elif is_chosen:
+                out += stretch.lines[span[0] : span[-1] + 1]
+            else:
                 out.append(TEXT["secret_lines"].format(lines=_numbers(stretch, span)))
     return "\n".join(out)
+
+
+def _runs(positions: list[int], lines: list[str], safe: set[str]) -> list[tuple[bool, list[int]]]:
+    """The positions in unbroken runs, whose lines are all safe or all not."""
+    runs: list[tuple[bool, list[int]]] = []
+    for at in positions:
+        is_safe = lines[at] in safe
+        if not runs or runs[-1][0] != is_safe or runs[-1][1][-1] != at - 1:
+            runs.append((is_safe, []))
+        runs[-1][1].append(at)
+    return runs
 
 
 def _numbers(stretch: Stretch, span: Collection[int]) -> str:
