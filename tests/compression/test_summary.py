@@ -171,6 +171,13 @@ def test_common_secrets_are_redacted(text, secret):
     assert secret not in redact_secrets(text)
 
 
+def test_a_secret_is_found_after_others_were_replaced_and_after_text_that_is_not_ascii():
+    text = f"汉字? ghp_{'A1' * 30} https://ann:pw@a.test/?key=qwertyuiop \ud800 passecret=ab12cd34"
+    assert redact_secrets(text) == (
+        "汉字? [REDACTED] https://ann:[REDACTED]@a.test/?key=[REDACTED] \ud800 passecret=[REDACTED]"
+    )
+
+
 @pytest.mark.parametrize(
     "code",
     [

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
 from tests.support.talk import prose
+from turngraph.compression.actions import exchanges_in
+from turngraph.compression.notes.changes import unfollowed_changes
 from turngraph.compression.view.cache import ViewCache
 from turngraph.compression.view.shrinking import SHRINK
 from turngraph.compression.view.view import still_applies, view_of
@@ -87,3 +89,13 @@ def test_a_forgotten_thread_leaves_no_message_in_memory_and_other_threads_keep_t
     gc.collect()
     assert message() is None
     assert cache.view_of(kept, {}, "kept") is view
+
+
+def test_what_planning_remembers_of_a_call_goes_with_its_message():
+    call = AIMessage("", tool_calls=[{"name": "bash", "args": {"command": "rm secret.txt"}, "id": "a"}])
+    (exchange,) = exchanges_in([call, ToolMessage("done", tool_call_id="a")])
+    changes = weakref.ref(unfollowed_changes(exchange.action))
+    assert changes() is not None
+    del call, exchange
+    gc.collect()
+    assert changes() is None

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Self
 
-from langchain_core.messages import AnyMessage, ToolMessage
+from langchain_core.messages import ToolMessage
 
 from turngraph.compression.job import CompactionJob, CompactionPlan
 from turngraph.compression.plan.boundaries import current_user_messages
@@ -11,7 +11,7 @@ from turngraph.compression.plan.budgets import Budgets
 from turngraph.compression.plan.planning import Planner
 from turngraph.compression.plan.pruning import Pruning
 from turngraph.compression.text import TEXT
-from turngraph.compression.view.view import indexes_in_view, window_start
+from turngraph.compression.view.view import window_start
 from turngraph.errors import InputError
 from turngraph.state.answers import answer_of
 from turngraph.state.messages import opens_turn, ref_of
@@ -49,17 +49,19 @@ class PlanBuilder:
 
     def shorten(self, index: int, text: str) -> Self:
         """Show `text` in place of one tool result, with the ref by which the model can open it again."""
-        result = self._message_at(index)
+        position = self._index(index)
+        result = self._job.transcript[position]
         if not isinstance(result, ToolMessage):
             raise InputError(f"only a tool result can be shortened, and message {index} is of type {result.type!r}")
         if not isinstance(text, str):
             raise InputError(f"a result is shortened to text, not to {type(text).__name__}")
-        if (index := index % len(self._job.transcript)) not in indexes_in_view(self._job.transcript, self._job.record):
+        pruning = Pruning(self._job)
+        if position not in pruning.in_view:
             return self
         lines = [TEXT["shortened"].format(text=self._job.redact(text), ref=ref_of(result))]
-        lines += [TEXT["user_answered"].format(answer=answer)] if (answer := answer_of(result)) else []
-        pruning = Pruning(self._job)
-        pruning.replace(index, "shorten", text="\n".join(lines), no_media=True)
+        if answer := answer_of(result):
+            lines.append(TEXT["user_answered"].format(answer=answer))
+        pruning.replace(position, "shorten", text="\n".join(lines), no_media=True)
         return self._take(CompactionPlan(pruning.applied_to(self._job.record), pruning.stages))
 
     def prune(self, before: int | None = None, *, notes: bool = True) -> Self:
@@ -67,11 +69,9 @@ class PlanBuilder:
 
         With no index, it prunes as the built-in engines do. `notes` keeps the working set and the symbols in view.
         """
-        planner = self._planner(before, notes)
+        planner = Planner(self._job, Budgets(with_extras=notes), None if before is None else self._index(before))
         if before is not None:
-            pruning = planner.pruning
-            pruning.digest(exchange for exchange in pruning.exchanges if exchange.result_index < planner.tail)
-            pruning.shorten_arguments(index for index in pruning.in_view if index < planner.tail)
+            planner.pruning.shorten_before(planner.tail)
         return self._take(planner.pruned())
 
     def cut(self, before: int | None = None, *, summarize: bool = False, notes: bool = True) -> Self:
@@ -91,30 +91,25 @@ class PlanBuilder:
         return CompactionPlan(self._job.record, list(self._stages), self._wants_summary)
 
     def _cut_plan(self, before: int | None, notes: bool, at_most: int | None) -> CompactionPlan | None:
+        budgets = Budgets(with_extras=notes)
         if before is None:
-            return self._planner(None, notes).cut(at_most)
-        transcript = self._job.transcript
-        self._message_at(before)
-        planner = self._planner(min(before % len(transcript), len(transcript) if at_most is None else at_most), notes)
-        leaving = set(range(planner.start, planner.tail)) - set(current_user_messages(transcript))
+            return Planner(self._job, budgets).cut(at_most)
+        tail = self._index(before)
+        planner = Planner(self._job, budgets, tail if at_most is None else min(tail, at_most))
+        leaving = set(range(planner.start, planner.tail)) - set(current_user_messages(self._job.transcript))
         return planner.cut_at(planner.tail) if leaving else None
-
-    def _planner(self, tail: int | None, notes: bool) -> Planner:
-        if tail is not None:
-            self._message_at(tail)
-            tail %= len(self._job.transcript)
-        return Planner(self._job, Budgets(with_extras=notes), tail)
 
     def _take(self, plan: CompactionPlan) -> Self:
         self._job = replace(self._job, record=plan.record)
         self._stages += [stage for stage in plan.stages if stage not in self._stages]
         return self
 
-    def _message_at(self, index: int) -> AnyMessage:
-        transcript = self._job.transcript
-        if not isinstance(index, int) or not -len(transcript) <= index < len(transcript):
-            raise InputError(f"the transcript has {len(transcript):,} messages, so {index!r:.40} is no index of it")
-        return transcript[index]
+    def _index(self, given: int) -> int:
+        """A negative index counts from the end."""
+        count = len(self._job.transcript)
+        if not isinstance(given, int) or not -count <= given < count:
+            raise InputError(f"the transcript has {count:,} messages, so {given!r:.40} is no index of it")
+        return given % count
 
     def _start_of(self, starts: list[int], last: int) -> int:
         if last < 1:

@@ -45,12 +45,10 @@ class Compressor(ContextEngine):
         resent = state.get("rent", 0)
         limits = pressure.limits
         if pressure.is_cold and settings.early_compaction and pressure.tokens >= limits.window * COLD_FROM:
-            return Decision(
-                "cold", f"the cache expired in {pressure.idle_seconds:,.0f} idle seconds, so pruning is free"
-            )
-        is_early = (
-            max(limits.threshold * EARLIEST, limits.window * EARLIEST_IN_WINDOW) <= pressure.tokens < limits.threshold
-        )
+            why = f"the cache expired in {pressure.idle_seconds:,.0f} idle seconds, so pruning is free"
+            return Decision("cold", why)
+        earliest = max(limits.threshold * EARLIEST, limits.window * EARLIEST_IN_WINDOW)
+        is_early = earliest <= pressure.tokens < limits.threshold
         if not (is_early and settings.early_compaction) or state.get("ineffective"):
             return decision
         lost_cache = _floor(state, pressure) * (1 - settings.cached_price)

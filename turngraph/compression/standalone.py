@@ -35,10 +35,9 @@ def compact_messages(
     plan = fitting_plan(engine, job, limits.usable)
     is_summarized = plan.summarize and engine.writes_summaries and settings.model_summaries
     record = _with_own_summary(engine, job, plan.record) if is_summarized else plan.record
-    return [
-        *system,
-        *with_user_inside_results(view_of(transcript, record if job.tokens(record) < job.tokens({}) else {})),
-    ]
+    if job.tokens(record) >= job.tokens({}):
+        record = {}
+    return [*system, *with_user_inside_results(view_of(transcript, record))]
 
 
 def _with_own_summary(engine: ContextEngine, job: CompactionJob, draft: Compaction) -> Compaction:

@@ -104,12 +104,8 @@ class Media:
     @property
     def description(self) -> str:
         link = self.url if not self.url.startswith("data:") else ""
-        facts = [
-            self.kind or self.given.get("type"),
-            self.mime_type,
-            link or self.given.get("uri"),
-            self.given.get("name"),
-        ]
+        kind = self.kind or self.given.get("type")
+        facts = [kind, self.mime_type, link or self.given.get("uri"), self.given.get("name")]
         return " ".join(str(fact)[:300] for fact in facts if fact)
 
     @property

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from turngraph.errors import SettingsError
 from turngraph.models.usage import Usage
-from turngraph.state.prices import Price, Rates
+from turngraph.state.prices import Price
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelPrice
@@ -66,20 +66,16 @@ class PriceList:
 
 
 def _from_user(model: str, price: Price) -> _Listing:
+    from genai_prices.types import ModelPrice
+
     if not isinstance(price, str):
-        return _Listing(YOUR_PRICE, _model_price(price))
+        return _Listing(YOUR_PRICE, ModelPrice(**{f"{name}_mtok": Decimal(str(rate)) for name, rate in price.items()}))
     if listing := _from_library(price):
         return listing
     raise SettingsError(
         f"prices: {model!r} is said to cost the same as {price!r}, which genai-prices does not list; "
         "give its input and output rates instead"
     )
-
-
-def _model_price(rates: Rates) -> "ModelPrice":
-    from genai_prices.types import ModelPrice
-
-    return ModelPrice(**{f"{name}_mtok": Decimal(str(rate)) for name, rate in rates.items()})
 
 
 def _from_library(model: str) -> _Listing | None:

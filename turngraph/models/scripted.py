@@ -45,9 +45,8 @@ class ScriptedModel(BaseChatModel):
         reply = AIMessage(scripted) if isinstance(scripted, str) else scripted
         schemas = as_json(tools) if tools else ""
         sizes = [count_text(schemas), *map(count_message, messages)]
-        keys = list(
-            accumulate(map(fingerprint, split_marks(messages)[0]), lambda a, b: hash((a, b)), initial=hash(schemas))
-        )
+        fingerprints = map(fingerprint, split_marks(messages)[0])
+        keys = list(accumulate(fingerprints, lambda prefix, last: hash((prefix, last)), initial=hash(schemas)))
         with _LOCK:
             hits = next((index for index, key in enumerate(keys) if not self._prefixes.get(key)), len(keys))
             self._prefixes.update(dict.fromkeys(keys[hits:], True))

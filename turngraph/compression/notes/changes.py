@@ -102,9 +102,8 @@ def only_looks(action: Action) -> bool:
     if action.kind != "shell":
         return action.kind in ("search", "read")
     parts, programs = _programs(action.target[:_PROGRAM_CHARS])
-    return all(_ONLY_LOOKS.match(each) and ">" not in each for each in programs) and not any(
-        map(_IN_PLACE.search, parts)
-    )
+    writes = any(">" in program for program in programs) or any(map(_IN_PLACE.search, parts))
+    return not writes and all(map(_ONLY_LOOKS.match, programs))
 
 
 @_per_action

@@ -18,7 +18,6 @@ from turngraph.compression.actions import Exchange
 from turngraph.compression.notes.changes import only_looks
 from turngraph.compression.notes.key_lines import KeyLines, Results
 from turngraph.compression.notes.note import Note, Sources, share_of_room
-from turngraph.compression.notes.paths import short_path, with_folder_note
 from turngraph.compression.redaction import Redactor
 from turngraph.compression.text import TEXT, call_line, one_line, two_ends
 from turngraph.models.tokens import count_text
@@ -93,7 +92,7 @@ def write(sources: Sources, tokens: int) -> str:
             lines.append(TEXT["turn_heading"].format(turn=turn))
         lines.append(chosen[index].text)
     note = sources.job.tool_names.worded(TEXT["findings_note"])
-    return f"{note}\n{with_folder_note(lines, sources.folder)}" if lines else ""
+    return f"{note}\n{sources.with_folder_note(lines)}" if lines else ""
 
 
 def _of_calls(sources: Sources, exchanges: Sequence[Exchange]) -> list[_Finding]:
@@ -127,7 +126,7 @@ def _call_text(sources: Sources, exchange: Exchange) -> str:
     action = exchange.action
     redact = sources.job.redact
     if action.is_on_file:
-        return f"{action.call['name']} {short_path(action.target, sources.folder)}"
+        return f"{action.call['name']} {sources.short_path(action.target)}"
     if action.target:
         return f"{action.call['name']} `{one_line(redact(action.target[: _COMMAND_CHARS * 8]), _COMMAND_CHARS)}`"
     return call_line(action.call, redact)

@@ -109,7 +109,10 @@ class Results:
 
         wanted: dict[int, int] = {}
         if is_program:  # A program ends with its verdict or its count.
-            wanted |= dict.fromkeys(self._closing(output.lines), 0)
+            last = len(output.lines) - 1
+            wanted[last] = 0
+            if last and "exit" in output.lines[last].lower():  # That line only gives the exit status.
+                wanted[last - 1] = 0
         wanted |= {number: trouble[number] for number in [n for n in own if n in trouble][:_MAX_TROUBLE]}
         wanted |= used
         left = KEY_CHARS if wanted or has_trouble else _LINE_CHARS + 1
@@ -122,11 +125,6 @@ class Results:
                 chosen[number] = line
                 left -= len(line)
         return KeyLines([chosen[number] for number in sorted(chosen)], False, has_trouble, bool(used))
-
-    def _closing(self, lines: Sequence[str]) -> list[int]:
-        """The last line, and the one before it if the last only gives the exit status."""
-        last = len(lines) - 1
-        return [last, last - 1] if last and "exit" in lines[last].lower() else [last]
 
     def _used(self, exchange: Exchange, lines: Sequence[str]) -> dict[int, int]:
         """By line, where a name or a number stands that the next reply took up, and that the call did not have."""

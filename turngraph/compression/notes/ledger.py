@@ -10,7 +10,6 @@ from turngraph.compression.actions import Exchange
 from turngraph.compression.notes.changes import files_written
 from turngraph.compression.notes.file_text import reads_in_part
 from turngraph.compression.notes.note import LOOKBACK, Note, Sources, share_of_room
-from turngraph.compression.notes.paths import short_path, with_folder_note
 from turngraph.compression.redaction import Redactor, redacted_words
 from turngraph.compression.text import one_line
 from turngraph.models.tokens import count_text
@@ -57,7 +56,7 @@ def write(sources: Sources, tokens: int) -> str:
             entry.position = position
     chosen: dict[str, list[tuple[int, str]]] = {group: [] for group in _WEIGHTS}
     for entry in sorted(entries.values(), key=lambda entry: -entry.score)[:_CANDIDATES]:
-        text = sources.job.redact(short_path(entry.text[:_SCANNED_CHARS], sources.folder))
+        text = sources.job.redact(sources.short_path(entry.text[:_SCANNED_CHARS]))
         line = f"- {one_line(text, _ENTRY_CHARS)}"
         if (size := count_text(line) + 1) <= tokens:
             tokens -= size
@@ -66,7 +65,7 @@ def write(sources: Sources, tokens: int) -> str:
     for group, found in chosen.items():
         if found:
             lines += [f"{group}:", *(line for _, line in sorted(found))]
-    return with_folder_note(lines, sources.folder)
+    return sources.with_folder_note(lines)
 
 
 def _facts(exchange: Exchange, age: int, redact: Redactor) -> Iterator[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """What a section of the handoff is, and what it is written from."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,14 +9,17 @@ from itertools import accumulate
 from turngraph.compression.actions import Exchange
 from turngraph.compression.job import CompactionJob
 from turngraph.compression.notes.file_text import KnownFile
-from turngraph.compression.notes.paths import common_folder
+from turngraph.compression.text import TEXT, abridge
 from turngraph.compression.view.markers import defused
 from turngraph.compression.view.view import indexes_in_view, opening_system, window_start
-from turngraph.state.messages import opens_turn
+from turngraph.state.messages import opens_turn, ref_of
 from turngraph.state.records import Compaction
 
 LOOKBACK = 1000
 """Tool calls. What an older one showed is more likely stale than wanted."""
+_SHORT_FOLDER = "…/"
+_WORTH_SHORTENING = 60
+"""Characters saved, which must pay for the line that explains the short form of a folder."""
 
 
 @dataclass
@@ -73,11 +77,30 @@ class Sources:
         """For each message, the number of its turn."""
         return list(accumulate(int(opens_turn(message)) for message in self.job.transcript))
 
+    def quoted(self, wording: str, text: str, exchange: Exchange, tokens: int) -> str:
+        """Text that the model wrote in a call, under a heading that names its turn."""
+        job = self.job
+        shown = abridge(job.redact(text), tokens, ref_of(job.transcript[exchange.call_index]), job.tool_names)
+        return f"{wording.format(turn=self.turns[exchange.call_index])}\n{shown}"
+
     @cached_property
-    def folder(self) -> str:
-        """The folder that many of the paths start with, and that is written once."""
-        actions = (exchange.action for exchange in self.exchanges[-LOOKBACK:])
-        return common_folder(action.target for action in actions if action.is_on_file)
+    def _folder(self) -> str:
+        """The folder, with its last slash, whose short form saves the most. Empty if none is worth it."""
+        paths = {exchange.action.target for exchange in self.exchanges[-LOOKBACK:] if exchange.action.is_on_file}
+        folders = Counter(path[: at + 1] for path in paths for at, char in enumerate(path[:300]) if char == "/")
+        savings = (((len(name) - len(_SHORT_FOLDER)) * (count - 1), name) for name, count in folders.items())
+        saved, folder = max(savings, default=(0, ""))
+        return folder if saved > _WORTH_SHORTENING else ""
+
+    def short_path(self, path: str) -> str:
+        folder = self._folder
+        return _SHORT_FOLDER + path.removeprefix(folder) if folder and path.startswith(folder) else path
+
+    def with_folder_note(self, lines: Sequence[str]) -> str:
+        """The lines as one text, which explains the short form of paths if it uses it."""
+        text = "\n".join(lines)
+        is_used = self._folder and f" {_SHORT_FOLDER}" in text
+        return f"{TEXT['paths_note'].format(prefix=self._folder)}\n{text}" if is_used else text
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,7 @@
 """The note that the model last wrote to itself with the `compact` tool."""
 
 from turngraph.compression.notes.note import Note, Sources, share_of_room
-from turngraph.compression.text import TEXT, abridge
-from turngraph.state.messages import ref_of
+from turngraph.compression.text import TEXT
 
 
 def write(sources: Sources, tokens: int) -> str:
@@ -10,10 +9,7 @@ def write(sources: Sources, tokens: int) -> str:
         if exchange.action.kind == "compact" and exchange.action.content and not exchange.failed:
             if sources.is_visible(exchange.call_index):
                 return ""
-            job = sources.job
-            ref = ref_of(job.transcript[exchange.call_index])
-            text = abridge(job.redact(exchange.action.content), tokens, ref, job.tool_names)
-            return f"{TEXT['own_note'].format(turn=sources.turns[exchange.call_index])}\n{text}"
+            return sources.quoted(TEXT["own_note"], exchange.action.content, exchange, tokens)
     return ""
 
 

@@ -8,9 +8,9 @@ from typing import Any
 from turngraph.compression.actions import Exchange
 from turngraph.compression.notes.note import Note, Sources, share_of_room
 from turngraph.compression.roles import first_text, words_in_name
-from turngraph.compression.text import TEXT, abridge, one_line
+from turngraph.compression.text import TEXT, one_line
 from turngraph.models.tokens import count_text
-from turngraph.state.messages import ref_of, text_of
+from turngraph.state.messages import text_of
 
 _TEXT = ("subject", "title", "content", "step", "text", "task", "todo", "name", "description")
 _ID = ("taskid", "todoid", "itemid", "stepid", "id", "number")
@@ -38,7 +38,6 @@ class Plan:
     items: dict[str, Item] = field(default_factory=dict)
     """By id. One that the tool gave no id has its position after a space, and is shown without it."""
     listed_by: list[Exchange] = field(default_factory=list)
-    written: str = ""
     written_by: Exchange | None = None
 
     def take(self, exchange: Exchange) -> None:
@@ -47,7 +46,6 @@ class Plan:
         verbs = {*words_in_name(exchange.action.call["name"]), *words_in_name(job)}
         listed = next((value for value in arguments.values() if _is_list(value, len(arguments))), None)
         if isinstance(text := arguments.get("plan"), str) and text.strip():
-            self.written = text
             self.written_by = exchange
         elif listed is not None and not _id_in(arguments) and not first_text(arguments, ("subject", "title")):
             if not (verbs & _ADDS or arguments.get("merge")):
@@ -97,13 +95,10 @@ def write(sources: Sources, tokens: int) -> str:
         turn = sources.turns[plan.listed_by[-1].call_index]
         parts.append(f"{TEXT['list_note'].format(turn=turn)}\n{_listed(plan.items, tokens)}")
         tokens -= count_text(parts[0])
-    source = plan.written_by
-    if source and tokens > 0 and not sources.is_visible(source.call_index):
+    if (source := plan.written_by) and tokens > 0 and not sources.is_visible(source.call_index):
         was_carried_out = is_finished and plan.listed_by[-1].call_index > source.call_index
         if not was_carried_out:
-            job = sources.job
-            text = abridge(job.redact(plan.written), tokens, ref_of(job.transcript[source.call_index]), job.tool_names)
-            parts.insert(0, f"{TEXT['plan_note'].format(turn=sources.turns[source.call_index])}\n{text}")
+            parts.insert(0, sources.quoted(TEXT["plan_note"], source.action.call["args"]["plan"], source, tokens))
     return "\n\n".join(parts)
 
 

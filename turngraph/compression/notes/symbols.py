@@ -14,7 +14,6 @@ from langchain_core.messages import AnyMessage
 
 from turngraph.compression.actions import Action
 from turngraph.compression.notes.note import Note, Sources, share_of_room
-from turngraph.compression.notes.paths import short_path, with_folder_note
 from turngraph.compression.redaction import MAX_SCANNED_CHARS, Redactor, redacted_words, words_of
 from turngraph.compression.scanning import Cues, Words, matches_at
 from turngraph.compression.text import TEXT, without_colours
@@ -145,7 +144,7 @@ def write(sources: Sources, tokens: int) -> str:
         message = transcript[index]
         for action in on_files.get(index, ()):
             if not calls_of(message) or any(name in text for text in strings_in(action.call["args"])):
-                return short_path(action.target, sources.folder)
+                return sources.short_path(action.target)
         return f"{role_of(message)}, ref {ref_of(message)}"
 
     groups: dict[str, list[str]] = {}
@@ -159,7 +158,7 @@ def write(sources: Sources, tokens: int) -> str:
             break
         groups.setdefault(label, []).append(name)
     lines = [f"- {label}: {' '.join(names)}" for label, names in groups.items()]
-    return f"{TEXT['symbols_note']}\n{with_folder_note(lines, sources.folder)}" if lines else ""
+    return f"{TEXT['symbols_note']}\n{sources.with_folder_note(lines)}" if lines else ""
 
 
 NOTE = Note("symbols", share_of_room(0.025, at_most=2500), write, is_rewritten_on_prune=True, is_extra=True)

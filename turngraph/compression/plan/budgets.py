@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from turngraph.compression.job import CompactionJob
 
-HEAD_SHARE = 0.1
 SPARE_SHARE = 0.3
 """Of the working set's share: what recent messages get in its place, in a thread that has no files."""
 
@@ -29,6 +28,3 @@ class Budgets:
         if self.with_extras and not has_files and job.trigger not in ("manual", "requested"):
             share += job.settings.working_set_share * SPARE_SHARE
         return int(job.room * share * self.scale)
-
-    def head(self, job: CompactionJob) -> int:
-        return 0 if self.is_last_resort else int(job.room * HEAD_SHARE)

@@ -22,9 +22,8 @@ def digest_of(exchange: Exchange, lines: list[str]) -> str:
     text = payload_of(result)
     spill = spill_of(result)
     count = text.count("\n") + 1
-    facts = [
-        f"{count:,} lines" if count > 1 and not spill else f"{spill['chars'] if spill else len(text):,} characters"
-    ]
+    chars = spill["chars"] if spill else len(text)
+    facts = [f"{count:,} lines" if count > 1 and not spill else f"{chars:,} characters"]
     if media := media_of(result):
         facts.append(f"{len(media)} images or files")
     if exchange.stated_failure:

@@ -17,6 +17,9 @@ from turngraph.models.tokens import count_messages
 from turngraph.state.messages import fingerprint, point_at
 from turngraph.state.records import Compaction
 
+HEAD_SHARE = 0.1
+"""Of the room for history."""
+
 
 class Planner:
     """Both plans share their pruning and their tail. Given a `tail`, nothing is pruned yet."""
@@ -103,4 +106,4 @@ class Planner:
         """A head is protected only while it is small, and only if it leaves something to cut."""
         head = range(self.start, head_end(self.job))
         size = count_messages(self.transcript[index] for index in head if self.pruning.shows_whole(index))
-        return head if head.stop < anchor and size <= self.budgets.head(self.job) else range(0)
+        return head if head.stop < anchor and size <= int(self.job.room * HEAD_SHARE) else range(0)

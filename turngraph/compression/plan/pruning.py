@@ -53,10 +53,13 @@ class Pruning:
 
     def all_passes(self, tail: int, budget: int) -> None:
         self.drop_repeats()
-        self.digest(exchange for exchange in self.exchanges if exchange.result_index < tail)
-        self.shorten_arguments(index for index in self.in_view if index < tail)
+        self.shorten_before(tail)
         self.slim_tail(tail, budget)
         self.strip_old_media()
+
+    def shorten_before(self, tail: int) -> None:
+        self.digest(exchange for exchange in self.exchanges if exchange.result_index < tail)
+        self.shorten_arguments(index for index in self.in_view if index < tail)
 
     def drop_additions(self) -> None:
         """Notes are written anew, and recalled passages serve only the turn that they were chosen for."""
@@ -133,11 +136,9 @@ class Pruning:
         """Media before the user's latest image would be sent again, as megabytes, with every request."""
         with_media = [index for index in self.in_view if media_of(self.transcript[index])]
         latest = max((index for index in with_media if isinstance(self.transcript[index], HumanMessage)), default=0)
-        self.strip_media(index for index in with_media if index < latest)
-
-    def strip_media(self, indexes: Iterable[int]) -> None:
-        for index in indexes:
-            self.replace(index, "strip_media", no_media=True)
+        for index in with_media:
+            if index < latest:
+                self.replace(index, "strip_media", no_media=True)
 
     def replace(self, index: int, stage: str, *, even_pinned: bool = False, **changes: object) -> None:
         message: AnyMessage = self.transcript[index]

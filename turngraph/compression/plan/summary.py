@@ -18,16 +18,7 @@ from turngraph.compression.view.view import window_start
 from turngraph.models.providers.base import Ending
 from turngraph.models.tokens import count_text
 from turngraph.state.answers import answer_of
-from turngraph.state.messages import (
-    calls_of,
-    full_text,
-    locate,
-    media_of,
-    opens_turn,
-    point_at,
-    role_of,
-    text_of,
-)
+from turngraph.state.messages import calls_of, full_text, locate, media_of, opens_turn, point_at, role_of, text_of
 from turngraph.state.records import Compaction
 
 SUMMARY_SHARE = 0.2
@@ -118,9 +109,8 @@ def accepted(reply: AIMessage, ending: Ending, redact: Redactor) -> str:
 
 def split_rules(summary: str) -> tuple[str, list[str]]:
     """The summary without the rules that it names, and those. They have yet to be found in the user's words."""
-    lines = [
-        line.strip().lstrip("-*• ").strip('"“”') for block in _RULES.findall(summary) for line in block.split("\n")
-    ]
+    named = "\n".join(_RULES.findall(summary))
+    lines = [line.strip().lstrip("-*• ").strip('"“”') for line in named.split("\n")]
     return _RULES.sub("", summary).strip(), list(filter(None, lines))[:MAX_NAMED_RULES]
 
 

@@ -1,23 +1,20 @@
 """Claude through Anthropic's Messages API, on any cloud."""
 
-from collections.abc import Mapping
-from typing import ClassVar
-
 from langchain_core.messages import AIMessage, AnyMessage
 
 from turngraph.models.media import CLAUDE_IMAGE_LIMIT, Media
-from turngraph.models.providers.base import Ending, Provider
+from turngraph.models.providers.base import Provider
 from turngraph.state.messages import block_types
 
 
 class Anthropic(Provider):
     protocol = "anthropic"
-    authors: ClassVar[tuple[str, ...]] = ("anthropic",)
+    authors = ("anthropic",)
     takes_user_after_results = True
     refuses_long_requests = True
     binds_reasoning_to_prefix = True
     native_blocks = frozenset({"document", "search_result", "tool_reference", "tool_result", "container_upload"})
-    endings: ClassVar[Mapping[str, Ending]] = {**Provider.endings, "pause_turn": "paused", "compaction": "paused"}
+    pauses = ("pause_turn", "compaction")
     image_limit = CLAUDE_IMAGE_LIMIT
 
     @property

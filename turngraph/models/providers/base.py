@@ -26,6 +26,8 @@ PROFILE_FLAGS = {"image": "image_inputs", "audio": "audio_inputs", "video": "vid
 TTL_SECONDS = {"5m": 300, "1h": 3600}
 _REMEMBERED_CLIENTS = 64
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+_CUTS = ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded")
+_REFUSALS = ("content_filter", "refusal")
 _GOOD_REASON = re.compile(
     r"(stop|stop_sequence|end_turn|eos|eos_token|completed?|tool_use|tool_calls?|function_call)+", re.IGNORECASE
 )
@@ -37,11 +39,6 @@ def stop_reason(reply: AIMessage) -> str:
     metadata = reply.response_metadata
     reasons = [(metadata.get("incomplete_details") or {}).get("reason"), *map(metadata.get, _REASON_KEYS)]
     return str(next(filter(None, reasons), ""))
-
-
-def name_of(model: BaseChatModel) -> str:
-    names = (getattr(model, field, None) for field in ("model_name", "model", "model_id", "deployment_name"))
-    return next((name for name in names if name and isinstance(name, str)), type(model).__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,18 +65,17 @@ class Provider:
     native_blocks: ClassVar[frozenset[str] | None] = None
     """The types of content block that pass as they are, besides text and media. None lets every block pass."""
     call_id: ClassVar[re.Pattern[str]] = re.compile(".+", re.DOTALL)
-    endings: ClassVar[Mapping[str, Ending]] = {
-        **dict.fromkeys(["length", "max_tokens", "max_output_tokens", "model_length"], "cut"),
-        "model_context_window_exceeded": "cut",
-        **dict.fromkeys(["content_filter", "refusal"], "refused"),
-    }
-    """The stop reasons of a reply that is unfinished, but is no failure of the provider's."""
+    refusals: ClassVar[tuple[str, ...]] = ()
+    pauses: ClassVar[tuple[str, ...]] = ()
+    """`refusals` and `pauses` are stop reasons that only this provider gives."""
     image_limit: ClassVar[ImageLimit] = ImageLimit(encoded_bytes=20_000_000, side=30_000)
     default_window: ClassVar[int] = DEFAULT_WINDOW
 
     @cached_property
     def name(self) -> str:
-        return str(self.options.get("model") or name_of(self.client))
+        fields = (getattr(self.client, field, None) for field in ("model_name", "model", "model_id", "deployment_name"))
+        own = next((name for name in fields if name and isinstance(name, str)), type(self.client).__name__)
+        return str(self.options.get("model") or own)
 
     @cached_property
     def origin(self) -> str:
@@ -218,7 +214,8 @@ class Provider:
             return "refused"
         if not reason or _GOOD_REASON.fullmatch(reason):
             return "complete"
-        return next((ending for word, ending in self.endings.items() if not reason.replace(word, "")), "failed")
+        known: dict[Ending, Sequence[str]] = {"cut": _CUTS, "refused": _REFUSALS + self.refusals, "paused": self.pauses}
+        return next((ending for ending in known for word in known[ending] if not reason.replace(word, "")), "failed")
 
     @property
     def edits_context(self) -> bool:

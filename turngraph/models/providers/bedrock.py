@@ -1,13 +1,13 @@
 """Any model through Amazon Bedrock's Converse API."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any
 
 from langchain_core.messages import AnyMessage
 
 from turngraph.models.media import CLAUDE_IMAGE_LIMIT, Media
-from turngraph.models.providers.base import Ending, Provider, Ttl
+from turngraph.models.providers.base import Provider, Ttl
 
 
 class Bedrock(Provider):
@@ -18,11 +18,7 @@ class Bedrock(Provider):
     binds_reasoning_to_prefix = True
     native_blocks = frozenset({"json", "guard_content", "search_result"})
     call_id = re.compile(r"[A-Za-z0-9_-]{1,64}")
-    endings: ClassVar[Mapping[str, Ending]] = {
-        **Provider.endings,
-        "guardrail_intervened": "refused",
-        "content_filtered": "refused",
-    }
+    refusals = ("guardrail_intervened", "content_filtered")
     image_limit = CLAUDE_IMAGE_LIMIT
 
     @property

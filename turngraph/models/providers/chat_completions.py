@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 from typing import ClassVar
-from urllib.parse import urlsplit
 
 import openai
 from langchain_core.messages import AIMessage, AnyMessage
@@ -31,16 +30,6 @@ class ChatCompletions(Provider):
     protocol = "chat"
     authors: ClassVar[tuple[str, ...]] = ("openai", "deepseek", "xai", "groq", "openrouter")
     native_blocks: ClassVar[frozenset[str] | None] = frozenset()
-
-    @property
-    def host(self) -> str:
-        client = self.client
-        url = (
-            client.endpoint
-            if isinstance(client, OpenAIChat)
-            else getattr(getattr(client, "root_client", None), "base_url", "")
-        )
-        return urlsplit(str(url)).hostname or ""
 
     def window(self) -> int | None:
         """A server may run a well-known model with a smaller window, so it is asked before any table."""

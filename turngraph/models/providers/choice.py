@@ -9,7 +9,7 @@ from langchain_core.language_models import BaseChatModel
 from turngraph.models.openai_chat import MISTRAL_MODELS, OpenAIChat
 from turngraph.models.providers import chat_completions as chat
 from turngraph.models.providers.anthropic import Anthropic
-from turngraph.models.providers.base import Provider, name_of
+from turngraph.models.providers.base import Provider
 from turngraph.models.providers.bedrock import Bedrock
 from turngraph.models.providers.gemini import Gemini
 from turngraph.models.providers.mistral import Mistral
@@ -46,10 +46,10 @@ def rules_for(client: BaseChatModel, options: Mapping[str, Any], tools: Sequence
         return known
     if _CHAT_CLIENTS.isdisjoint(classes):
         return Provider
-    if _uses_responses(Provider(client, options), tools):
+    model = Provider(client, options)
+    if _uses_responses(model, tools):
         return Responses
-    name = str(options.get("model") or name_of(client)).lower()
-    return next((rules for pattern, rules in _BY_MODEL if pattern.search(name)), chat.ChatCompletions)
+    return next((rules for pattern, rules in _BY_MODEL if pattern.search(model.name.lower())), chat.ChatCompletions)
 
 
 def _uses_responses(model: Provider, tools: Sequence[Any]) -> bool:

@@ -1,12 +1,7 @@
 """Gemini through Google's own API, or through Vertex AI."""
 
-from collections.abc import Mapping
-from typing import ClassVar
-
 from turngraph.models.media import Media
-from turngraph.models.providers.base import Ending, Provider
-
-_BLOCKED = ("safety", "recitation", "blocklist", "prohibited_content", "spii", "image_safety", "language")
+from turngraph.models.providers.base import Provider
 
 
 class Gemini(Provider):
@@ -18,7 +13,7 @@ class Gemini(Provider):
     refuses_long_requests = True
     takes_free_form_objects = False  # It fills an object that declares no properties with `{}`.
     native_blocks = frozenset({"media"})
-    endings: ClassVar[Mapping[str, Ending]] = {**Provider.endings, **dict.fromkeys(_BLOCKED, "refused")}
+    refusals = ("safety", "recitation", "blocklist", "prohibited_content", "spii", "image_safety", "language")
 
     @property
     def thinking_budget(self) -> int:

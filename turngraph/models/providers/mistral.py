@@ -2,10 +2,12 @@
 
 import re
 from typing import Any
+from urllib.parse import urlsplit
 
 from langchain_core.messages import AnyMessage
 
 from turngraph.models.media import ImageLimit, Media
+from turngraph.models.openai_chat import OpenAIChat
 from turngraph.models.providers.chat_completions import ChatCompletions
 
 
@@ -18,7 +20,10 @@ class Mistral(ChatCompletions):
 
     @property
     def takes_cache_key(self) -> bool:
-        return self.host.endswith("mistral.ai") or type(self.client).__name__ == "ChatMistralAI"
+        client = self.client
+        url = getattr(getattr(client, "root_client", None), "base_url", "")
+        host = urlsplit(str(client.endpoint if isinstance(client, OpenAIChat) else url)).hostname or ""
+        return host.endswith("mistral.ai") or type(client).__name__ == "ChatMistralAI"
 
     def takes_media(self, media: Media) -> bool:
         return media.is_web_image
