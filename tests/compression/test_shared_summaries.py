@@ -9,6 +9,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from tests.support.hosts import three_hosts
 from tests.support.provider import SUMMARY
 from tests.support.talk import THREAD, events, prose, python, say
+from turngraph.core import background
 
 pytestmark = [three_hosts, pytest.mark.slow]
 WINDOW = 8000
@@ -47,22 +48,32 @@ def test_another_process_does_not_pay_for_a_summary_that_is_being_written(build,
     assert len(provider.summary_requests) == 1
 
 
-def test_a_resume_does_not_wait_for_the_summary_that_its_cancelled_run_waited_for(build, provider):
+def test_a_resume_does_not_wait_for_the_summary_that_its_cancelled_run_waited_for(build, provider, monkeypatch):
+    wait_for = background.wait_for
+
+    def noted_wait_for(*given):
+        waiting = wait_for(*given)
+
+        async def acall():
+            waits.set()
+            await waiting.acall()
+
+        return waiting._replace(acall=acall)
+
     async def until_it_waits():
         while True:
-            async for event in agent.astream(say("More."), THREAD, stream_mode="custom"):
-                if event.get("reason") == "waiting":
-                    waits.set()
+            async for _ in agent.astream(say("More."), THREAD, stream_mode="custom"):
+                pass
 
     async def cancel_and_resume():
         run = asyncio.ensure_future(until_it_waits())
-        await waits.wait()
-        await asyncio.sleep(0.5)
+        await asyncio.wait_for(waits.wait(), 100)
         run.cancel()
         await asyncio.wait([run])
         await asyncio.wait_for(agent.ainvoke(None, THREAD), 60)
 
     agent, release, waits = build(window=WINDOW), held_summary(provider), asyncio.Event()
+    monkeypatch.setattr(background, "wait_for", noted_wait_for)
     asyncio.run(cancel_and_resume())
     assert SUMMARY in provider.requests[-1].text
     release.set()

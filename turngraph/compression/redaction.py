@@ -1,7 +1,7 @@
 """Taking secrets out of text that we derive and store. Every repeat is bounded, so the scan is linear."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from langchain_core.messages import AnyMessage
 
@@ -10,6 +10,7 @@ from turngraph.state.memo import per_message, per_message_and
 from turngraph.state.messages import calls_of, payload_of, strings_in
 
 Redactor = Callable[[str], str]
+Replace = Callable[[re.Match[str]], str]
 
 REDACTED = "[REDACTED]"
 _SHORTEST_KEY = 8
@@ -57,7 +58,6 @@ _CUES = Cues(
     {
         _KNOWN_KEY: (*_KEY_PREFIXES, "AKIA", "ASIA", "eyJ"),
         _URL_SECRET: ("://",),
-        _QUERY_SECRET: ("&",),  # This cue finds "?" too.
         _CREDENTIAL: (
             *("bearer ", "authorization: ", "cookie: ", "hooks.slack"),
             *("-u ", "--user ", "--pass", "sshpass", "mysql", "mariadb", "docker login", "redis-cli"),
@@ -95,7 +95,7 @@ def _after_its_lead(match: re.Match[str]) -> str:
     return next(filter(None, match.groups())) + REDACTED
 
 
-_REPLACEMENTS: dict[re.Pattern[str], Callable[[re.Match[str]], str]] = {
+_REPLACEMENTS: dict[re.Pattern[str], Replace] = {
     _KNOWN_KEY: lambda _: REDACTED,
     _URL_SECRET: _after_its_lead,
     _QUERY_SECRET: _after_its_lead,
@@ -104,18 +104,24 @@ _REPLACEMENTS: dict[re.Pattern[str], Callable[[re.Match[str]], str]] = {
 }
 
 
+def _replaced(text: str, matches: Iterable[re.Match[str]], replacement: Replace) -> str:
+    parts = []
+    done = 0
+    for match in matches:
+        parts += [text[done : match.start()], replacement(match)]
+        done = match.end()
+    return "".join([*parts, text[done:]])
+
+
 def redact_secrets(text: str) -> str:
     text = _PRIVATE_KEY.sub(REDACTED, text)
     starts = _CUES.starts_in(text)
     for pattern, replacement in _REPLACEMENTS.items():
-        if pattern not in starts:
-            continue
-        parts = []
-        done = 0
-        for match in matches_at(pattern, text, starts[pattern]):
-            parts += [text[done : match.start()], replacement(match)]
-            done = match.end()
-        if (redacted := "".join([*parts, text[done:]])) != text:
+        if pattern is _QUERY_SECRET:  # It starts with "?" or "&", which can be too frequent to serve as cues.
+            redacted = pattern.sub(replacement, text)
+        else:
+            redacted = _replaced(text, matches_at(pattern, text, starts[pattern]), replacement)
+        if redacted != text:
             text = redacted
             starts = _CUES.starts_in(text)
     return text

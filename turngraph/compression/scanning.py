@@ -24,11 +24,8 @@ class Cues:
 
 
 def _folded(text: str) -> bytes:
-    """In lower case, with one byte for each character.
-
-    What is not ASCII becomes "?". A real "?" is first made an "&", so that as a cue it does not find all of those.
-    """
-    return text.replace("?", "&").encode("ascii", "replace").lower()
+    """In lower case, with one byte for each character, so that positions stay the same."""
+    return text.encode("ascii", "replace").lower()
 
 
 def matches_at(pattern: re.Pattern[str], text: str, starts: Iterable[int]) -> Iterator[re.Match[str]]:
