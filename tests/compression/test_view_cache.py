@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
 from tests.support.talk import prose
+from turngraph.compression.actions import exchanges_in
+from turngraph.compression.notes.changes import unfollowed_changes
 from turngraph.compression.view.cache import ViewCache
 from turngraph.compression.view.shrinking import SHRINK
 from turngraph.compression.view.view import still_applies, view_of
@@ -100,3 +102,13 @@ def test_messages_that_a_checkpointer_has_read_again_keep_their_view():
     transcript[1].tool_calls[0]["args"]["page"] = "changed by the caller, and never saved"
     assert cache.view_of(reloaded, {}, "t") is view
     assert view.messages[1].tool_calls[0]["args"] == {}
+
+
+def test_what_planning_remembers_of_a_call_goes_with_its_message():
+    call = AIMessage("", tool_calls=[{"name": "bash", "args": {"command": "rm secret.txt"}, "id": "a"}])
+    (exchange,) = exchanges_in([call, ToolMessage("done", tool_call_id="a")])
+    changes = weakref.ref(unfollowed_changes(exchange.action))
+    assert changes() is not None
+    del call, exchange
+    gc.collect()
+    assert changes() is None

@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 
 from langchain_core.messages import AnyMessage
@@ -17,7 +18,6 @@ from turngraph.compression.actions import Exchange
 from turngraph.compression.notes.changes import only_looks
 from turngraph.compression.notes.key_lines import KeyLines, Results
 from turngraph.compression.notes.note import Note, Sources, share_of_room
-from turngraph.compression.notes.paths import short_path, with_folder_note
 from turngraph.compression.redaction import Redactor
 from turngraph.compression.text import TEXT, call_line, one_line, two_ends
 from turngraph.models.tokens import count_text
@@ -57,6 +57,10 @@ class _Finding:
     call: str = ""
     """The same for each run of one call, whatever its output is piped through."""
 
+    @cached_property
+    def tokens(self) -> int:
+        return count_text(self.text)
+
 
 def write(sources: Sources, tokens: int) -> str:
     """Findings compete for the budget by their weight and their age, for each token that they cost."""
@@ -66,15 +70,17 @@ def write(sources: Sources, tokens: int) -> str:
 
     def score(finding: _Finding) -> float:
         freshness = 1 / (1 + (now - finding.index) / HALF_WEIGHT_AGE)
-        return finding.weight * freshness / math.sqrt(count_text(finding.text) + _SMALLEST_TOKENS)
+        return finding.weight * freshness / math.sqrt(finding.tokens + _SMALLEST_TOKENS)
 
     latest = {finding.call: finding for finding in found if finding.call}
     chosen: dict[int, _Finding] = {}
     tokens -= count_text(TEXT["findings_note"])
-    for finding in sorted((each for each in found if score(each) >= MIN_SCORE), key=score, reverse=True):
+    for finding in sorted(found, key=score, reverse=True):
+        if score(finding) < MIN_SCORE:
+            break
         # An old failure is never shown without the last run of the same call.
         both = {each.index: each for each in (finding, latest.get(finding.call, finding)) if each.index not in chosen}
-        size = sum(count_text(each.text) + 2 for each in both.values())
+        size = sum(each.tokens + 2 for each in both.values())
         if size <= tokens:
             tokens -= size
             chosen |= both
@@ -86,7 +92,7 @@ def write(sources: Sources, tokens: int) -> str:
             lines.append(TEXT["turn_heading"].format(turn=turn))
         lines.append(chosen[index].text)
     note = sources.job.tool_names.worded(TEXT["findings_note"])
-    return f"{note}\n{with_folder_note(lines, sources.folder)}" if lines else ""
+    return f"{note}\n{sources.with_folder_note(lines)}" if lines else ""
 
 
 def _of_calls(sources: Sources, exchanges: Sequence[Exchange]) -> list[_Finding]:
@@ -120,7 +126,7 @@ def _call_text(sources: Sources, exchange: Exchange) -> str:
     action = exchange.action
     redact = sources.job.redact
     if action.is_on_file:
-        return f"{action.call['name']} {short_path(action.target, sources.folder)}"
+        return f"{action.call['name']} {sources.short_path(action.target)}"
     if action.target:
         return f"{action.call['name']} `{one_line(redact(action.target[: _COMMAND_CHARS * 8]), _COMMAND_CHARS)}`"
     return call_line(action.call, redact)
