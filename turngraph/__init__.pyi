@@ -2,7 +2,6 @@ from .backends import Backend as Backend
 from .backends import CommandBackend as CommandBackend
 from .backends import CommandResult as CommandResult
 from .backends import LocalBackend as LocalBackend
-from .backends import SandboxBackend as SandboxBackend
 from .compression.builder import PlanBuilder as PlanBuilder
 from .compression.engine import ContextEngine as ContextEngine
 from .compression.engine import Decision as Decision
@@ -43,6 +42,7 @@ from .report.data import acontext_report as acontext_report
 from .report.data import context_report as context_report
 from .runtime.channels import RunContext as RunContext
 from .runtime.checkpointer import SqliteCheckpointer as SqliteCheckpointer
+from .sandbox import SandboxBackend as SandboxBackend
 from .settings import Settings as Settings
 from .state.events import Event as Event
 from .threads.aside import aask_aside as aask_aside
@@ -66,4 +66,4 @@ from .threads.users import athreads_of as athreads_of
 from .threads.users import delete_idle_threads as delete_idle_threads
 from .threads.users import delete_user as delete_user
 from .threads.users import threads_of as threads_of
-from .tools.output import limit_output as limit_output
+from .tools.terminal import limit_output as limit_output

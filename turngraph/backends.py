@@ -1,8 +1,6 @@
-"""Where commands run: on this machine, behind a prefix such as `ssh` or `docker exec`, or in a sandbox."""
+"""Where commands run: on this machine, or behind a prefix such as `ssh` or `docker exec`."""
 
-import base64
 import contextlib
-import math
 import os
 import re
 import shlex
@@ -13,12 +11,11 @@ import sys
 import threading
 import uuid
 from abc import ABC, abstractmethod
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from pathlib import Path
-from typing import IO, Any, ClassVar, NamedTuple, Protocol
+from typing import IO, Any, ClassVar, NamedTuple
 
 from turngraph.errors import SettingsError
 
@@ -28,8 +25,7 @@ NOT_STARTED = 127
 MAX_OUTPUT_BYTES = 16_000_000
 _READ_BYTES = 65_536
 _DRAIN_SECONDS = 0.5
-_STOP_SECONDS = 10
-_STILL_RUNNING = b"\n[The command timed out, but could not be stopped. It may still be running.]"
+STOP_SECONDS = 10
 _PROVIDER_KEY = re.compile(
     r"(\w+_)?API_?KEY|(ANTHROPIC|OPENAI|AZURE_OPENAI|AZURE_AI|AZURE_INFERENCE|WATSONX)_\w*(KEY|TOKEN|CREDENTIAL|HEADERS)"
     r"|HF_TOKEN|HUGGINGFACEHUB_API_TOKEN|AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|BEARER_TOKEN_BEDROCK)",
@@ -46,11 +42,6 @@ read group <{file} && [ "$group" -gt 1 ] || exit
 rm -f {file}
 kill -KILL -$group || exit
 pkill -KILL -s $group; exit 0"""
-_UPLOAD_BYTES = 60_000
-"""In base64, this stays under Linux's limit on one argument."""
-_DOWNLOAD_BYTES = 960_000
-_FIRST_BYTES = 3000
-"""Most outputs are shorter, and so take no further round trip."""
 
 
 class CommandResult(NamedTuple):
@@ -116,7 +107,7 @@ class Cancellation:
 _CANCELLATION: ContextVar[Cancellation] = ContextVar("turngraph_cancellation")
 
 
-class _StoppableBackend(Backend):
+class StoppableBackend(Backend):
     def __init__(self) -> None:
         self._stops: set[Callable[[], object]] = set()
 
@@ -162,7 +153,7 @@ class _StoppableBackend(Backend):
                 threading.Thread(target=_feed, args=(process.stdin, stdin), daemon=True).start()
                 code = process.wait(timeout)
         except subprocess.TimeoutExpired:
-            code, note = (TIMED_OUT, b"") if stop() else (NOT_STOPPED, _STILL_RUNNING)
+            code, note = after_timeout(stop())
         finally:
             if process.poll() is None:
                 stop()
@@ -170,7 +161,7 @@ class _StoppableBackend(Backend):
         return CommandResult(code, output.joined() + note)
 
 
-class LocalBackend(_StoppableBackend):
+class LocalBackend(StoppableBackend):
     """Runs commands on this machine, in bash where there is one. They get no provider's key unless `env` has it."""
 
     name = "local"
@@ -185,7 +176,7 @@ class LocalBackend(_StoppableBackend):
         return self._spawn([shutil.which("bash") or "sh", "-c", command], stdin, timeout, cwd=self.cwd, env=env)
 
 
-class _RemoteCommand:
+class RemoteCommand:
     """The scripts that start and stop one command on another machine. It notes its process group in a file there."""
 
     def __init__(self, command: str, cwd: str | None, shell: str = "sh") -> None:
@@ -199,7 +190,7 @@ class _RemoteCommand:
         self.stop = _STOP_SCRIPT.format(file=self.file)
 
 
-class CommandBackend(_StoppableBackend):
+class CommandBackend(StoppableBackend):
     """Runs commands behind a prefix: `ssh host`, `docker exec -i box`, `singularity exec image.sif`.
 
     ssh joins its arguments and hands them to a shell, so they need quoting once more.
@@ -223,7 +214,7 @@ class CommandBackend(_StoppableBackend):
         return (*self.prefix, self.cwd)
 
     def run(self, command: str, stdin: bytes = b"", timeout: float | None = None) -> CommandResult:
-        remote = _RemoteCommand(command, self.cwd)
+        remote = RemoteCommand(command, self.cwd)
         return self._spawn(self._argv(remote.start), stdin, timeout, stop_argv=self._argv(remote.stop))
 
     def _argv(self, script: str) -> list[str]:
@@ -231,109 +222,12 @@ class CommandBackend(_StoppableBackend):
         return self.prefix + ([shlex.join(shell)] if self.requote else shell)
 
 
-class Sandbox(Protocol):
-    """What we use of Deep Agents' `SandboxBackendProtocol`."""
-
-    @property
-    def id(self) -> str: ...
-
-    def execute(self, command: str, *, timeout: int | None = None) -> Any: ...
-
-
-class SandboxBackend(_StoppableBackend):
-    """Runs commands in a Deep Agents sandbox, such as `ModalSandbox` or `DaytonaSandbox`.
-
-    A sandbox takes no input, and decorates and cuts its output, so both pass through files there, in base64.
-    """
-
-    def __init__(self, sandbox: Sandbox, cwd: str | None = None) -> None:
-        super().__init__()
-        if not callable(getattr(sandbox, "execute", None)):
-            raise SettingsError(f"a sandbox needs Deep Agents' execute method, which {type(sandbox).__name__} lacks")
-        self.name = type(sandbox).__name__
-        self.sandbox = sandbox
-        self.cwd = cwd
-        self._page_bytes = _DOWNLOAD_BYTES
-
-    def run(self, command: str, stdin: bytes = b"", timeout: float | None = None) -> CommandResult:
-        remote = _RemoteCommand(command, self.cwd, shell='"$(command -v bash || echo sh)"')
-        file = remote.file
-        try:
-            for start in range(0, len(stdin), _UPLOAD_BYTES):
-                encoded = base64.b64encode(stdin[start : start + _UPLOAD_BYTES]).decode()
-                self._ask(f"umask 077; echo {encoded} | base64 -d >>{file}.in")
-            code, note = self._wait_for(remote, timeout)
-            return CommandResult(code, self._output_in(f"{file}.out") + note)
-        finally:
-            self._ask(f"rm -f {file}.in {file}.out")
-
-    def _wait_for(self, remote: _RemoteCommand, timeout: float | None) -> tuple[int, bytes]:
-        """We stop the command ourselves, since a sandbox's own timeout may only stop waiting for it."""
-        file = remote.file
-        make_files = f"(umask 077; : >>{file}.in; : >{file}.out) || exit"
-        script = f"{make_files}\n({remote.start}) <{file}.in >{file}.out 2>&1; echo $?"
-
-        def stop() -> bool:
-            return self._ask(f"({remote.stop}) >/dev/null 2>&1; echo $?") == "0"
-
-        pool = ThreadPoolExecutor(1)
-        try:
-            with self._stopped_by(stop):
-                seconds = math.ceil(timeout) + _STOP_SECONDS if timeout else None
-                return int(pool.submit(self._ask, script, seconds).result(timeout)), b""
-        except TimeoutError:
-            return (TIMED_OUT, b"") if stop() else (NOT_STOPPED, _STILL_RUNNING)
-        except BaseException:
-            stop()
-            raise
-        finally:
-            pool.shutdown(wait=False)
-
-    def _output_in(self, file: str) -> bytes:
-        """The start and the end, as for any other backend."""
-        size, _, encoded = self._ask(f"wc -c <{file}; head -c {_FIRST_BYTES} {file} | base64").partition("\n")
-        first = base64.b64decode(encoded)
-        dropped = max(int(size) - MAX_OUTPUT_BYTES, 0)
-        middle = MAX_OUTPUT_BYTES // 2 if dropped else int(size)
-        head = first + self._read(file, len(first), middle)
-        return head + _gap(dropped) + self._read(file, middle + dropped, int(size))
-
-    def _read(self, file: str, start: int, end: int) -> bytes:
-        pages = []
-        while start < end:
-            count = min(self._page_bytes, end - start)
-            try:
-                pages.append(base64.b64decode(self._ask(f"tail -c +{start + 1} {file} | head -c {count} | base64")))
-                start += count
-            except _OutputCut:
-                if count <= _FIRST_BYTES:
-                    raise
-                self._page_bytes = count // 2
-        return b"".join(pages)
-
-    def _ask(self, script: str, seconds: int | None = 60) -> str:
-        """The script's own output, without what the sandbox adds to it."""
-        framed = f"echo '<turngraph>'; ({script}) && echo '</turngraph>'"
-        response = self.sandbox.execute(shlex.join(["sh", "-c", framed]), timeout=seconds)
-        inside, is_whole, _ = str(response.output).partition("<turngraph>")[2].partition("</turngraph>")
-        if is_whole:
-            return inside.strip()
-        if response.truncated:
-            raise _OutputCut(f"{self.name} cuts even a short output")
-        raise OSError(f"{self.name} could not run the command: {response.output[-300:]}")
-
-
-class _OutputCut(OSError):
-    """The sandbox has cut an output at its own limit."""
-
-
 class _Output:
     """The start and the end of a command's output, so that one that never stops cannot fill memory."""
 
     def __init__(self) -> None:
         self.head = bytearray()
-        self.tail: deque[bytes] = deque()
-        self.tail_bytes = 0
+        self.tail = bytearray()
         self.dropped = 0
 
     def collect(self, pipe: IO[bytes]) -> None:
@@ -342,28 +236,32 @@ class _Output:
                 if len(self.head) < MAX_OUTPUT_BYTES // 2:
                     self.head += piece
                     continue
-                self.tail.append(piece)
-                self.tail_bytes += len(piece)
-                while self.tail_bytes > MAX_OUTPUT_BYTES // 2:
-                    size = len(self.tail.popleft())
-                    self.tail_bytes -= size
-                    self.dropped += size
+                self.tail += piece
+                excess = max(len(self.tail) - MAX_OUTPUT_BYTES // 2, 0)
+                del self.tail[:excess]
+                self.dropped += excess
 
     def joined(self) -> bytes:
-        return b"".join([bytes(self.head), _gap(self.dropped), *self.tail.copy()])
+        return bytes(self.head) + gap_note(self.dropped) + bytes(self.tail)
 
 
-def _gap(dropped: int) -> bytes:
+def gap_note(dropped: int) -> bytes:
     return f"\n[{dropped:,} bytes dropped]\n".encode() if dropped else b""
+
+
+def after_timeout(has_stopped: bool) -> tuple[int, bytes]:
+    """The exit code of a command that ran out of time, and what to add to its output."""
+    if has_stopped:
+        return TIMED_OUT, b""
+    return NOT_STOPPED, b"\n[The command timed out, but could not be stopped. It may still be running.]"
 
 
 def _succeeds(argv: Sequence[str]) -> bool:
     nothing = subprocess.DEVNULL
     try:
-        done = subprocess.run(argv, stdin=nothing, stdout=nothing, stderr=nothing, timeout=_STOP_SECONDS, check=False)
+        return subprocess.call(argv, stdin=nothing, stdout=nothing, stderr=nothing, timeout=STOP_SECONDS) == 0
     except (OSError, subprocess.TimeoutExpired):
         return False
-    return done.returncode == 0
 
 
 def _feed(pipe: IO[bytes], data: bytes) -> None:

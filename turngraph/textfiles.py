@@ -31,8 +31,9 @@ def detect_encoding(data: bytes) -> Encoding:
     with suppress(UnicodeDecodeError):  # The library takes some short texts in valid UTF-8 for other encodings.
         if "\0" not in data.decode().rstrip("\0"):
             return Encoding("utf_8", is_guess=False)
-    if data.startswith(codecs.BOM_UTF8):
+    if data.startswith(codecs.BOM_UTF8):  # After one stray byte, the library would ignore the mark.
         return Encoding("utf_8", is_guess=True)
+    # Offered every encoding, it takes some text with no NUL byte for UTF-16.
     candidates = _WIDE_ENCODINGS if b"\0" in data else _NARROW_ENCODINGS
     matches = from_bytes(data, cp_isolation=candidates, preemptive_behaviour=False)
     if any("cp1252" in match.could_be_from_charset for match in matches):  # One quotation mark fits any of them.

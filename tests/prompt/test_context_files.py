@@ -131,6 +131,10 @@ def test_utf8_is_never_taken_for_another_encoding_even_with_a_stray_byte(first_r
     assert "┌─┬┐ top" in first_request(cwd=project).system
     write(project, {"AGENTS.md": "不要运行迁移。".encode() + b"Ask Ann\x92s team."})
     assert "不要运行迁移。Ask Ann" in first_request(cwd=project).system
+    write(project, {"AGENTS.md": "\ufeffPrice: £5".encode() + b"\x92"})
+    assert "\nPrice: £5" in first_request(cwd=project).system
+    write(project, {"AGENTS.md": "café\n ".encode() + b"\x92"})
+    assert "\ncaf" in first_request(cwd=project).system
 
 
 @pytest.mark.parametrize(

@@ -102,11 +102,12 @@ def test_a_local_backend_reports_the_host_with_a_note_on_windows(first_request, 
 
 @pytest.mark.parametrize("hangs", [False, True])
 def test_a_remote_backend_is_probed_once_and_cannot_hold_up_a_turn(first_request, monkeypatch, hangs):
-    timeouts, never = [], threading.Event()
+    timeouts, probed, never = [], threading.Event(), threading.Event()
 
     class Sandbox(Backend):
         def run(self, command, stdin=b"", timeout=None):
             timeouts.append(timeout)
+            probed.set()
             never.wait(60 * hangs)
             return CommandResult(0, b"motd\nsystem=Plan9\nhome=/h\ncwd=/w\nuser=glenda\ntools=uv\n")
 
@@ -115,6 +116,7 @@ def test_a_remote_backend_is_probed_once_and_cannot_hold_up_a_turn(first_request
     backend = Sandbox()
     systems = [first_request(backend=backend).system for _ in range(2)]
     never.set()
+    assert probed.wait(20)
     assert timeouts == [0.1 if hangs else 4]
     assert systems[0] == systems[1]
     assert ("did not answer" if hangs else "Plan9, as glenda") in systems[0]

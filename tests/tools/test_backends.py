@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import re
 import sys
 import time
 from pathlib import Path
@@ -13,8 +14,7 @@ from deepagents.backends import LocalShellBackend
 from tests.support.hosts import both_hosts
 from tests.support.provider import call
 from tests.support.talk import THREAD, say
-from turngraph import CommandBackend, LocalBackend, SettingsError
-from turngraph.backends import SandboxBackend
+from turngraph import CommandBackend, LocalBackend, SandboxBackend, SettingsError
 
 # As under Docker's daemon, the command is in a session of its own, which no signal to the client reaches.
 LIKE_DOCKER = [
@@ -74,16 +74,27 @@ def test_bytes_pass_in_and_out_whole_with_the_exit_code(backend):
 
 @pytest.mark.parametrize("backend", ["sandbox"], indirect=True)
 def test_an_endless_output_keeps_its_start_and_its_end(backend, monkeypatch):
-    monkeypatch.setattr("turngraph.backends.MAX_OUTPUT_BYTES", 10_000)
+    monkeypatch.setattr("turngraph.sandbox.MAX_OUTPUT_BYTES", 10_000)
     whole = "".join(f"{number}\n" for number in range(1, 100_001)).encode()
     gap = f"\n[{len(whole) - 10_000:,} bytes dropped]\n".encode()
     assert backend.run("seq 100000").output == whole[:5000] + gap + whole[-5000:]
 
 
+def test_an_endless_local_output_says_how_much_is_missing(monkeypatch):
+    monkeypatch.setattr("turngraph.backends.MAX_OUTPUT_BYTES", 10_000)
+    whole = "".join(f"{number}\n" for number in range(1, 100_001)).encode()
+    head, dropped, tail = re.split(rb"\n\[([\d,]+) bytes dropped\]\n", LocalBackend().run("seq 100000").output)
+    assert (head, tail) == (whole[: len(head)], whole[-5000:])
+    assert len(head) + int(dropped.replace(b",", b"")) + len(tail) == len(whole)
+
+
 @every_backend
 @pytest.mark.slow
 def test_a_command_that_timed_out_has_stopped_with_its_children(backend, project):
-    code, output = backend.run(SLEEPER, timeout=1.5)
+    for seconds in (1.5, 6, 24):  # On a busy machine, the time may be up before the command has started its child.
+        code, output = backend.run(SLEEPER, timeout=seconds)
+        if (project / "pid").exists() and (project / "pid").read_text():
+            break
     assert (code, output.split()[0]) == (124, b"begun")
     wait_until(lambda: has_ended(project / "pid"))
     assert not (project / "went_on").exists()

@@ -13,6 +13,7 @@ from tests.support.talk import ROOT, THREAD, say, transcript
 from tests.tools.test_mcp_calls import ARGUMENTS, echo_tools
 from turngraph import Settings
 from turngraph.tools.mcp import mcp_tools
+from turngraph.tools.mcp_files import configured_servers
 
 LIVELY = {"command": sys.executable, "args": [str(ROOT / "tests/support/mcp_echo.py"), "--lively"]}
 
@@ -39,9 +40,10 @@ def turn(build, provider):
 
 
 @both_hosts
+@pytest.mark.slow
 def test_a_call_that_hangs_times_out_and_is_cancelled(turn):
-    hung, after = turn(bridged("hang"), bridged("cancelled"), tool_timeout_sec=0.3)
-    assert "no answer in 0.3 seconds" in hung
+    hung, after = turn(bridged("hang"), bridged("cancelled"), tool_timeout_sec=2)  # The second call must beat it.
+    assert "no answer in 2 seconds" in hung
     assert after == "1 cancelled"
 
 
@@ -104,3 +106,24 @@ def test_an_argument_named_runtime_or_config_reaches_the_server_in_either_host(b
     provider.will(calls(("echo", ARGUMENTS)))
     build(echo_tools(tool_interceptors=[pass_on] if has_interceptor else [])).invoke(say("go"), THREAD)
     assert json.loads(provider.requests[-1].last) == ARGUMENTS
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("mcp.json", '```json\n{"mcpServers": {"s": {"command": "npx", "args": ["a\u00a0b"]}}}\n```\n'),
+        ("mcp.json", '{\n\u00a0\u00a0"mcpServers": {"s": {"command": " npx ", "args": ["a\u00a0b"]}}}'),
+        ("config.toml", "```toml\n[mcp_servers.s]\ncommand =\u00a0\"npx\"\nargs = ['a\u00a0b']\n```"),
+    ],
+)
+def test_a_config_that_was_copied_from_a_web_page_is_read(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    (connection,) = configured_servers(Settings(mcp_config=tmp_path / name), pytest.fail)["s"].connections
+    assert (connection["command"], connection["args"]) == ("npx", ["a\u00a0b"])
+
+
+def test_an_empty_config_is_said_to_have_no_servers(tmp_path):
+    (path := tmp_path / "mcp.json").touch()
+    warnings = []
+    assert configured_servers(Settings(mcp_config=path), warnings.append) == {}
+    assert warnings == [f'{path}: has no "mcpServers" or "servers" object']

@@ -113,12 +113,7 @@ class PromptBuilder:
         """As middleware, there are only the blocks that our tools need and those that the settings ask for."""
         is_whole = not self.is_middleware
         if is_whole:
-            yield Block(
-                "identity",
-                "stable",
-                (self._soul() or TEXT["identity"]) if self.identity is None else self.identity,
-                "the caller dropped it",
-            )
+            yield Block("identity", "stable", self._identity(), "the caller dropped it")
             yield Block("general guidance", "stable", TEXT["general"])
         yield self_introduction(self.tools, self.backend)
         yield from tool_guidance(self.tools, self.settings, self.guidance, self.tool_names)
@@ -139,13 +134,16 @@ class PromptBuilder:
         thread = TEXT["thread"].format(thread=self.thread_id) if self.settings.thread_id_in_prompt else ""
         yield Block("date and model", "volatile", f"{started} {thread}".strip())
 
-    def _soul(self) -> str:
+    def _identity(self) -> str:
         settings = self.settings
+        if self.identity is not None:
+            return self.identity
         if settings.home is None or settings.load_soul is False:
-            return ""
+            return TEXT["identity"]
         path = settings.home / "SOUL.md"
         text = read_or_warn(path, self.warnings)
-        return cut_to(text, char_cap([text], self.window, settings.context_file_max_chars), path, self.warnings)
+        cap = char_cap([text], self.window, settings.context_file_max_chars)
+        return cut_to(text, cap, path, self.warnings) or TEXT["identity"]
 
     def _skills(self) -> Block:
         if not any(tool in self.tools for tool in SKILL_TOOLS):
@@ -157,10 +155,8 @@ class PromptBuilder:
             users_files = {}
         index, notices = skills_index(self.tools, self.window, self.settings, users_files)
         missing = (folder for folder in self.settings.skill_dirs if not folder.is_dir())
-        self.warnings += [
-            *notices,
-            *(warning("skill", f"{folder}: is in skill_dirs but is no folder") for folder in missing),
-        ]
+        self.warnings += notices
+        self.warnings += [warning("skill", f"{folder}: is in skill_dirs but is no folder") for folder in missing]
         folders = ", ".join(map(str, skill_roots(self.settings))) or "any folder"
         return Block("skills index", "stable", index, f"no usable skill in {folders}")
 

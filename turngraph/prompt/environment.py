@@ -3,11 +3,10 @@
 import platform
 import shutil
 import threading
-from collections.abc import Hashable
-from concurrent.futures import Future
+from contextlib import suppress
 from pathlib import Path
 
-from cachetools import LRUCache
+from cachetools import LRUCache, cached
 
 from turngraph.backends import Backend, CommandBackend, LocalBackend
 from turngraph.prompt.blocks import TEXT
@@ -21,8 +20,6 @@ _PROBE = (
 )
 _FACTS = ("system", "home", "cwd", "user")
 _MAX_FACT_CHARS = 200
-_probes: LRUCache[Hashable, Future[dict[str, str]]] = LRUCache(1024)
-_lock = threading.Lock()
 
 
 def working_folder(backend: Backend | None, cwd: Path | None) -> str | None:
@@ -52,29 +49,17 @@ def environment_facts(backend: Backend | None, cwd: Path | None, profile: str) -
     return " ".join([*lines, TEXT["profile"].format(profile=profile)])
 
 
+@cached(LRUCache(1024), key=lambda backend: backend.identity, condition=threading.Condition())
 def _probed(backend: Backend) -> dict[str, str]:
     """Once for each process. The wait is ours, since a backend may not honour its timeout."""
-    with _lock:
-        if (probe := _probes.get(backend.identity)) is None:
-            probe = _probes[backend.identity] = Future()
-            threading.Thread(target=_probe, args=(backend, probe), daemon=True).start()
-    try:
-        return probe.result(PROBE_SECONDS)
-    except TimeoutError:
-        _settle(probe, {})
-        return probe.result()
+    output = bytearray()
 
+    def probe() -> None:
+        with suppress(Exception):  # A backend is the caller's code, and a turn can do without its facts.
+            output.extend(backend.run(_PROBE, timeout=PROBE_SECONDS).output)
 
-def _probe(backend: Backend, probe: Future[dict[str, str]]) -> None:
-    try:
-        output = backend.run(_PROBE, timeout=PROBE_SECONDS).output.decode(errors="replace")
-    except Exception:  # noqa: BLE001 - a backend is the caller's code, and a turn can do without its facts
-        output = ""
-    pairs = (line.partition("=") for line in output.splitlines())
-    _settle(probe, {name: value.strip()[:_MAX_FACT_CHARS] for name, _, value in pairs if name in (*_FACTS, "tools")})
-
-
-def _settle(probe: Future[dict[str, str]], facts: dict[str, str]) -> None:
-    with _lock:
-        if not probe.done():
-            probe.set_result(facts)
+    thread = threading.Thread(target=probe, daemon=True)
+    thread.start()
+    thread.join(PROBE_SECONDS)
+    pairs = (line.partition("=") for line in bytes(output).decode(errors="replace").splitlines())
+    return {name: value.strip()[:_MAX_FACT_CHARS] for name, _, value in pairs if name in (*_FACTS, "tools")}

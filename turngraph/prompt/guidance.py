@@ -74,14 +74,12 @@ def model_guidance(model: str, has_tools: bool, settings: Settings) -> Iterator[
     no_tools = "" if has_tools else "there are no tools"
     unenforced = no_tools or _why_off("tool_use_enforcement", settings.tool_use_enforcement, model, ENFORCED_MODELS)
     is_google = any(name in model.lower() for name in GOOGLE_MODELS)
+    not_google = "" if is_google else f"{model} is not a Gemini or Gemma model"
+    no_execution = no_tools or _why_off("execution_guidance", settings.execution_guidance, model, EXECUTION_MODELS)
     for name, key, why in (
         ("tool-use enforcement", "enforcement", unenforced),
-        ("Gemini discipline", "gemini", unenforced or ("" if is_google else f"{model} is not a Gemini or Gemma model")),
-        (
-            "execution discipline",
-            "execution",
-            no_tools or _why_off("execution_guidance", settings.execution_guidance, model, EXECUTION_MODELS),
-        ),
+        ("Gemini discipline", "gemini", unenforced or not_google),
+        ("execution discipline", "execution", no_execution),
     ):
         yield Block(name, "stable", "" if why else TEXT[key], why)
 

@@ -2,9 +2,10 @@
 
 import json
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 from filelock import FileLock
 
@@ -48,16 +49,21 @@ class User(NamedTuple):
         return separator.join(name.replace("/", "//") for name in self if name)
 
 
-class Memory(Protocol):
+class Memory(ABC):
+    @abstractmethod
     def read(self, name: str, warn: Warn | None = None) -> str: ...
 
+    @abstractmethod
     def update(self, name: str, change: Callable[[str], str]) -> None: ...
 
     def erase(self, scrub: Callable[[str], str]) -> None:
         """Apply `scrub` to everything that is kept here."""
+        for name in FILES.values():
+            if scrub(saved := self.read(name)) != saved:
+                self.update(name, scrub)
 
 
-class FileMemory:
+class FileMemory(Memory):
     def __init__(self, home: Path) -> None:
         self.home = home
 
@@ -69,13 +75,8 @@ class FileMemory:
         with FileLock(self.home / ".memory.lock", timeout=WAIT_SECONDS):
             write_atomically(self.home / name, change(self.read(name)))
 
-    def erase(self, scrub: Callable[[str], str]) -> None:
-        for name in FILES.values():
-            if scrub(saved := self.read(name)) != saved:
-                self.update(name, scrub)
 
-
-class StoreMemory:
+class StoreMemory(Memory):
     def __init__(self, store: Shelf, user: User) -> None:
         self._store = store
         self._user = user
@@ -99,9 +100,8 @@ class StoreMemory:
         self.update(_SKILLS, lambda saved: json.dumps(change(json.loads(saved or "{}")), sort_keys=True))
 
     def erase(self, scrub: Callable[[str], str]) -> None:
+        super().erase(scrub)
         for name in FILES.values():
-            if scrub(saved := self.read(name)) != saved:
-                self.update(name, scrub)
             if (key := self._first_format_key()) and (old := self._store.get(_FIRST_FORMAT, key, name)):
                 self._store.put(_FIRST_FORMAT, key, name, scrub(old.decode()).encode())
         if any(scrub(text) != text for text in self.skill_files().values()):

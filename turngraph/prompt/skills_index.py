@@ -34,22 +34,21 @@ def disabled_names(settings: Settings) -> frozenset[str]:
     return frozenset((*settings.disabled_skills, *settings.platform_disabled_skills.get(settings.platform or "", ())))
 
 
+def _system_named(name: str) -> str:
+    return _SYSTEM_NAMES.get(name.lower(), name.lower())
+
+
 def is_enabled(skill: Skill, disabled: Collection[str]) -> bool:
-    here = _SYSTEM_NAMES.get(platform.system().lower(), platform.system().lower())
-    systems = {
-        _SYSTEM_NAMES.get(name.lower(), name.lower()) for name in skill.conditions.get("platforms", ())
-    } & _SYSTEMS
-    is_disabled = bool(disabled) and (skill.name in disabled or Path(skill.path).parent.name in disabled)
-    return not is_disabled and (not systems or here in systems)
+    if disabled and (skill.name in disabled or Path(skill.path).parent.name in disabled):
+        return False
+    systems = _SYSTEMS.intersection(map(_system_named, skill.conditions.get("platforms", ())))
+    return not systems or _system_named(platform.system()) in systems
 
 
-def _is_wanted(skill: Skill, tools: Collection[str], toolsets: Collection[str]) -> bool:
-    listed = skill.conditions.get
-    needs = [(listed("requires_tools", ()), tools), (listed("requires_toolsets", ()), toolsets)]
-    stands_in = [(listed("fallback_for_tools", ()), tools), (listed("fallback_for_toolsets", ()), toolsets)]
-    return all(name in there for names, there in needs for name in names) and not any(
-        name in there for names, there in stands_in for name in names
-    )
+def _is_wanted(skill: Skill, kind: str, there: frozenset[str]) -> bool:
+    """The agent has all the tools or toolsets that the skill requires, and none that it stands in for."""
+    required = skill.conditions.get(f"requires_{kind}", ())
+    return there.issuperset(required) and there.isdisjoint(skill.conditions.get(f"fallback_for_{kind}", ()))
 
 
 def toolsets_of(tools: Collection[str], settings: Settings) -> frozenset[str]:
@@ -87,7 +86,8 @@ def _index(
 ) -> tuple[str, list[NoticeEvent]]:
     library = load_library(manifest, home, dict(users_files))
     enabled = [skill for skill in library.skills if is_enabled(skill, disabled)]
-    skills = [skill for skill in enabled if not skill.is_user_only and _is_wanted(skill, tools, toolsets)]
+    offered = (skill for skill in enabled if not skill.is_user_only)
+    skills = [s for s in offered if _is_wanted(s, "tools", tools) and _is_wanted(s, "toolsets", toolsets)]
     problems = [*library.problems, *_misspelt_needs(enabled, tools, toolsets)]
     index, notices = _fitted(library, skills, folded, window)
     parts = [TEXT["skills"].format(index=index)] if index else []

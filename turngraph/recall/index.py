@@ -3,22 +3,19 @@
 import threading
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from turngraph.compression.logs import log_error
 from turngraph.compression.redaction import Redactor
 from turngraph.compression.text import call_line
 from turngraph.errors import StorageError
 from turngraph.recall.entries import CALL_CHARS, Entry, length_of, span_of
-from turngraph.recall.terms import Term, terms_for
-from turngraph.recall.word_forms import WordForms
+from turngraph.recall.terms import Term, WordForms, terms_for
 from turngraph.state.caches import ThreadCache
 from turngraph.storage.results import PIECE_CHARS
 from turngraph.storage.search import TextIndex, searchable
 from turngraph.storage.shelf import Shelf
-
-if TYPE_CHECKING:
-    from turngraph.storage.vectors import Matrix, Vectors
+from turngraph.storage.vectors import Matrix, Vectors
 
 PASSAGE_CHARS = 2048
 OVERLAP_CHARS = 200
@@ -37,12 +34,6 @@ class Match(NamedTuple):
     offset: int
     words: int
     """How many of the query's different words the passage holds."""
-
-
-class Matches(NamedTuple):
-    ranked: list[Match]
-    """Best first."""
-    terms: list[Term]
 
 
 class Index:
@@ -67,19 +58,20 @@ class Index:
         return {*self._searched, *self.threads}
 
     def search(
-        self, entries: Mapping[str, Entry], shelf: Shelf, query: str, vectors: "Vectors | None", redact: Redactor
-    ) -> Matches:
-        """Only `entries` can match: the index may also hold messages of a fork that was abandoned."""
+        self, entries: Mapping[str, Entry], shelf: Shelf, query: str, vectors: Vectors | None, redact: Redactor
+    ) -> tuple[list[Match], list[Term]]:
+        """Best first. Only `entries` can match: the index may also hold messages of a fork that was abandoned."""
         with self._lock:
             self._searched = self.thread_ids
             new = [entry for key, entry in entries.items() if key not in self._keys]
             self._text.add(row for entry in new for row in self._rows(entry, shelf, redact if vectors else None))
             self._keys.update(entry.key for entry in new)
             scores, words, terms = self._by_words(entries, query)
-            for row, score in self._by_meaning(entries, query, vectors, redact).items() if vectors else ():
-                scores[row] = scores.get(row, 0) + MEANING_WEIGHT * score
+            if vectors:
+                for row, score in self._by_meaning(entries, query, vectors, redact).items():
+                    scores[row] = scores.get(row, 0) + MEANING_WEIGHT * score
             ranked = sorted(scores.items(), key=lambda pair: (-pair[1], pair[0]))
-            return Matches([Match(score, *self._passages[row], words[row]) for row, score in ranked], terms)
+            return [Match(score, *self._passages[row], words[row]) for row, score in ranked], terms
 
     def _rows(self, entry: Entry, shelf: Shelf, redact: Redactor | None) -> Iterator[tuple[int, list[str]]]:
         for base in range(0, max(length_of(entry.message), 1), PIECE_CHARS):
@@ -113,7 +105,7 @@ class Index:
         return {row: score / best for row, score in scores.items()}, words, terms
 
     def _by_meaning(
-        self, entries: Mapping[str, Entry], query: str, vectors: "Vectors", redact: Redactor
+        self, entries: Mapping[str, Entry], query: str, vectors: Vectors, redact: Redactor
     ) -> dict[int, float]:
         """From 1 for the nearest passage to 0 for the last of those considered, since each model has its own scale."""
         try:
@@ -122,13 +114,11 @@ class Index:
                 self._embedded += self._waiting
                 self._waiting = {}
             among = [at for at, row in enumerate(self._embedded) if self._passages[row][0] in entries]
-            nearest = (
-                vectors.nearest(query, self._matrix, among, _NEAREST) if among and self._matrix is not None else []
-            )
+            if not among or self._matrix is None:
+                return {}
+            nearest = vectors.nearest(query, self._matrix, among, _NEAREST)
         except Exception as error:  # noqa: BLE001 - any provider's
             log_error("the embedding model failed, so the search is by words alone", error, redact)
-            return {}
-        if not nearest:
             return {}
         high = nearest[0][1]
         low = nearest[-1][1] if len(nearest) > 1 else 0

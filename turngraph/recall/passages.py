@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from turngraph.compression.redaction import Redactor
 from turngraph.compression.text import call_line
@@ -14,9 +14,7 @@ from turngraph.recall.staleness import FileChanges
 from turngraph.recall.terms import Term, best_excerpt
 from turngraph.state.messages import media_of
 from turngraph.storage.shelf import Shelf
-
-if TYPE_CHECKING:
-    from turngraph.storage.vectors import Vectors
+from turngraph.storage.vectors import Vectors
 
 NEIGHBOUR_SHARES = {1: 0.5, -1: 0.3, 2: 0.2, -2: 0.15}
 """The part of a message's score that passes to those near it. An answer seldom repeats the words of its question."""
@@ -63,7 +61,7 @@ class _Passage(NamedTuple):
 class Searcher:
     index: Index
     shelf: Shelf
-    vectors: "Vectors | None"
+    vectors: Vectors | None
     redact: Redactor
 
     def search(

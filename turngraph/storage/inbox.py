@@ -27,7 +27,3 @@ def collect(shelf: Shelf, thread_id: str, transcript: Sequence[AnyMessage]) -> l
     for key in posted.keys() & delivered:
         shelf.delete(INBOX, thread_id, key)
     return [HumanMessage(posted[key].decode(), id=key) for key in sorted(posted.keys() - delivered)]
-
-
-def discard(shelf: Shelf, thread_id: str) -> None:
-    shelf.clear(INBOX, thread_id)

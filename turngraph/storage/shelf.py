@@ -68,7 +68,7 @@ class Shelf(ABC):
 
 
 class SqliteShelf(Shelf):
-    """In a database. One given by its path is not created until something is put there."""
+    """In a database. One given by its path is opened at its first use."""
 
     _WHERE = "FROM turngraph_shelf WHERE kind = ? AND owner = ?"
 
@@ -96,8 +96,6 @@ class SqliteShelf(Shelf):
         self._rows("DELETE FROM turngraph_shelf WHERE owner = ?", owner)
 
     def _rows(self, sql: str, *parameters: str) -> dict[str, bytes]:
-        if isinstance(self._database, Path) and not self._database.exists():
-            return {}
         with self._open().reading() as db:
             return {name: bytes(value) for name, value in db.execute(sql, parameters)}
 

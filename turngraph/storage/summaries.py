@@ -11,7 +11,7 @@ from turngraph.storage.shelf import Shelf
 
 FORMAT = 1
 _LEASE_FORMAT = "lease 1"
-_KIND = "summaries"
+KIND = "summaries"
 
 
 class Written(TypedDict):
@@ -32,30 +32,30 @@ class Written(TypedDict):
 
 def reserve(shelf: Shelf, thread_id: str, key: str, seconds: float) -> None:
     """Take a lease on the summary, which tells other processes that it is being written."""
-    shelf.put(_KIND, thread_id, key, json.dumps({"version": _LEASE_FORMAT, "until": time.time() + seconds}).encode())
+    shelf.put(KIND, thread_id, key, json.dumps({"version": _LEASE_FORMAT, "until": time.time() + seconds}).encode())
 
 
 def renew(shelf: Shelf, thread_id: str, key: str, seconds: float) -> None:
-    if _parsed(shelf.get(_KIND, thread_id, key)).get("version") == _LEASE_FORMAT:
+    if _parsed(shelf.get(KIND, thread_id, key)).get("version") == _LEASE_FORMAT:
         reserve(shelf, thread_id, key, seconds)
 
 
 def save(shelf: Shelf, thread_id: str, key: str, written: Written) -> None:
     """Deleting a thread takes its leases with it, so a summary that comes later leaves nothing behind."""
-    if shelf.get(_KIND, thread_id, key) is not None:
-        shelf.put(_KIND, thread_id, key, json.dumps(written).encode())
+    if shelf.get(KIND, thread_id, key) is not None:
+        shelf.put(KIND, thread_id, key, json.dumps(written).encode())
 
 
 def state_of(shelf: Shelf, thread_id: str, key: str) -> tuple[Written | None, bool]:
     """The summary if it is written, and whether a lease on it still runs. One in another format is not used."""
-    item = _parsed(shelf.get(_KIND, thread_id, key))
+    item = _parsed(shelf.get(KIND, thread_id, key))
     if item.get("version") == FORMAT:
         return item, False
     return None, item.get("version") == _LEASE_FORMAT and time.time() < item["until"]
 
 
 def finished(shelf: Shelf, thread_id: str, prefix: str = "") -> dict[str, Written]:
-    items = {key: _parsed(value) for key, value in shelf.entries(_KIND, thread_id).items() if key.startswith(prefix)}
+    items = {key: _parsed(value) for key, value in shelf.entries(KIND, thread_id).items() if key.startswith(prefix)}
     return {key: item for key, item in items.items() if item.get("version") == FORMAT}
 
 
@@ -64,8 +64,4 @@ def _parsed(stored: bytes | None) -> Any:
 
 
 def delete(shelf: Shelf, thread_id: str, key: str) -> None:
-    shelf.delete(_KIND, thread_id, key)
-
-
-def discard(shelf: Shelf, thread_id: str) -> None:
-    shelf.clear(_KIND, thread_id)
+    shelf.delete(KIND, thread_id, key)

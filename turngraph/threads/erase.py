@@ -7,7 +7,7 @@ another id, the thread is deleted, and the copy is moved back. After a kill, the
 import time
 from collections.abc import Collection
 from contextlib import nullcontext, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from langchain_core.messages import AnyMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
@@ -33,7 +33,7 @@ from turngraph.storage.asides import ASIDES
 from turngraph.storage.inbox import INBOX
 from turngraph.storage.results import RESULTS, read_span, store_result
 from turngraph.storage.shelf import Shelf
-from turngraph.threads.find import Graph, agents_in, lock_of, saver_of, thread_id_of
+from turngraph.threads.find import Graph, agents_in, checkpointer_of, lock_of, thread_id_of
 from turngraph.threads.manage import clear_outside_checkpointer
 
 _KEPT_ITEMS = (INBOX, OPEN_TURNS, USERS, ASIDES, SPENT)
@@ -54,7 +54,8 @@ def erase(agent: Graph, config: RunnableConfig, *, text: str | None = None, mess
 
     Its earlier checkpoints, its log of requests and its summary are dropped. If the call is stopped, run it again.
     """
-    if isinstance(message_ids, str) or (not (text or "").strip() and (text is not None or not message_ids)):
+    wanted = message_ids if text is None else text.strip()
+    if isinstance(message_ids, str) or not wanted:
         raise InputError("erase needs text=, which is not blank, or a list of message_ids=")
     with lock_of(agent, config):
         _Eraser(agent, thread_id_of(config)).erase(text or "", set(message_ids))
@@ -82,16 +83,10 @@ def erase_turns(graph: Graph, thread_id: str, opening_ids: Collection[str], user
         forget_guest(eraser.shelf, thread_id, user)
 
 
-class _Thread(NamedTuple):
-    checkpoints: list[CheckpointTuple]
-    """In the order of writing. The graph's own comes last, so a copy that has it is whole."""
-    items: dict[str, dict[str, bytes]]
-
-
 class _Eraser:
     def __init__(self, graph: Graph, thread_id: str) -> None:
         self.graph = graph
-        self.saver = saver_of(graph, savers.address(thread_id))
+        self.saver = checkpointer_of(graph)
         self.setups = [agent.setup for agent in agents_in(graph)]
         self.thread_id = thread_id
         self.copy_id = savers.ERASING + thread_id
@@ -131,7 +126,7 @@ class _Eraser:
         scrubber = self._with_results_copied(checkpoints, Scrubber({text: ERASED} if text else {}))
         items = {kind: self.shelf.entries(kind, self.thread_id) for kind in _KEPT_ITEMS}
         items[INBOX] = {key: scrubber.text(value.decode()).encode() for key, value in items[INBOX].items()}
-        self._write(self.copy_id, _Thread([self._scrubbed(each, scrubber) for each in checkpoints], items))
+        self._write(self.copy_id, [self._scrubbed(each, scrubber) for each in checkpoints], items)
 
     def _without(self, transcript: list[AnyMessage], ids: set[str | None]) -> list[AnyMessage]:
         """Without those messages, and without what `recall` and `read_result` have quoted of them."""
@@ -169,12 +164,17 @@ class _Eraser:
         """Those that a resume goes on from, and those of subgraphs that keep their own state between turns."""
         tasks = [task.id for task in self.graph.get_state(savers.address(self.thread_id)).tasks]
         kept = []
-        for saved in savers.listed(self.saver, {"configurable": {"thread_id": self.thread_id}}):
-            namespace = saved.config["configurable"]["checkpoint_ns"]
-            _, has_task, task_id = namespace.partition("|")[0].partition(":")
-            if _is_subgraph(namespace) and (not has_task or task_id in tasks):
+        for saved in self._of_subgraphs(self.thread_id):
+            _, has_task, task_id = _namespace_of(saved).partition("|")[0].partition(":")
+            if not has_task or task_id in tasks:
                 kept.append(saved)
-        return sorted(kept, key=lambda saved: saved.checkpoint["id"])
+        return kept
+
+    def _of_subgraphs(self, thread_id: str) -> list[CheckpointTuple]:
+        """Oldest first."""
+        every = savers.listed(self.saver, {"configurable": {"thread_id": thread_id}})
+        every.sort(key=lambda saved: saved.checkpoint["id"])
+        return [saved for saved in every if (name := _namespace_of(saved)) and not name.startswith(SHELF_NAMESPACE)]
 
     def _with_results_copied(self, checkpoints: list[CheckpointTuple], scrubber: Scrubber) -> Scrubber:
         """A result that changes gets a new hash, so the scrubber that is returned also renames it."""
@@ -201,25 +201,25 @@ class _Eraser:
     def _move_copy_back(self) -> None:
         """A copy that is not whole was stopped before the thread was touched, and is only deleted."""
         if root := savers.newest(self.saver, self.copy_id):
-            every = savers.listed(self.saver, {"configurable": {"thread_id": self.copy_id}})
-            inner = [saved for saved in every if _is_subgraph(saved.config["configurable"]["checkpoint_ns"])]
+            checkpoints = [*self._of_subgraphs(self.copy_id), root]
             copy = shelf_for(self.setups[0], self.saver, None, self.copy_id)
             items = {kind: copy.entries(kind, self.copy_id) for kind in (*_KEPT_ITEMS, RESULTS)}
             clear_outside_checkpointer(self.graph, self.thread_id)
             savers.call(self.saver, "delete_thread", self.thread_id)
-            self._write(
-                self.thread_id, _Thread([*sorted(inner, key=lambda saved: saved.checkpoint["id"]), root], items)
-            )
+            self._write(self.thread_id, checkpoints, items)
         savers.call(self.saver, "delete_thread", self.copy_id)
 
-    def _write(self, thread_id: str, thread: _Thread) -> None:
-        """Checkpoints keep their ids, so that a paused turn can still be resumed."""
+    def _write(self, thread_id: str, checkpoints: list[CheckpointTuple], items: dict[str, dict[str, bytes]]) -> None:
+        """The graph's own checkpoint must come last, so that a copy that has it is whole.
+
+        Checkpoints keep their ids, so that a paused turn can still be resumed.
+        """
         shelf = self._shelf_of(thread_id)
-        for kind, entries in thread.items.items():
+        for kind, entries in items.items():
             for key, value in entries.items():
                 shelf.put(kind, thread_id, key, value)
-        for saved in thread.checkpoints:
-            namespace = saved.config["configurable"]["checkpoint_ns"]
+        for saved in checkpoints:
+            namespace = _namespace_of(saved)
             for task in dict.fromkeys(task for task, _, _ in saved.pending_writes or ()):
                 writes = [(key, value) for owner, key, value in saved.pending_writes or () if owner == task]
                 at = savers.address(thread_id, namespace, saved.checkpoint["id"])
@@ -227,9 +227,8 @@ class _Eraser:
             versions = saved.checkpoint["channel_versions"]
             values = {key: value for key, value in saved.checkpoint["channel_values"].items() if key in versions}
             parent = savers.address(thread_id, namespace, savers.parent_id(saved))
-            savers.call(
-                self.saver, "put", parent, {**saved.checkpoint, "channel_values": values}, saved.metadata, versions
-            )
+            checkpoint = {**saved.checkpoint, "channel_values": values}
+            savers.call(self.saver, "put", parent, checkpoint, saved.metadata, versions)
 
     def _erase_from_memory(self, scrubber: Scrubber) -> None:
         """What the agent has remembered of the text would enter the thread again with its next prompt."""
@@ -241,5 +240,5 @@ class _Eraser:
                 memory.erase(scrubber.text)
 
 
-def _is_subgraph(namespace: str) -> bool:
-    return bool(namespace) and not namespace.startswith(SHELF_NAMESPACE)
+def _namespace_of(saved: CheckpointTuple) -> str:
+    return str(saved.config["configurable"]["checkpoint_ns"])

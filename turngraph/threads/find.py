@@ -1,7 +1,7 @@
 """Finding the turngraph agents in a graph, and reading their state, whichever host they run in."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from langchain_core.runnables import RunnableConfig
@@ -98,27 +98,26 @@ class Visit(NamedTuple):
 
 
 def agents_in(graph: Graph) -> list[Agent]:
-    if agents := [*_hosted_by(graph, False)] or [
-        agent for _, subgraph in graph.get_subgraphs(recurse=True) for agent in _hosted_by(subgraph, True)
-    ]:
-        return agents
+    if own := _hosted_by(graph, is_embedded=False):
+        return [own]
+    found = (_hosted_by(subgraph, is_embedded=True) for _, subgraph in graph.get_subgraphs(recurse=True))
+    if embedded := [agent for agent in found if agent]:
+        return embedded
     raise SettingsError(
         "this graph is not a turngraph agent, holds none, and has no ContextMiddleware or ContextModel.tool_node()"
     )
 
 
-def _hosted_by(graph: Any, is_embedded: bool) -> Iterator[Agent]:
+def _hosted_by(graph: Any, is_embedded: bool) -> Agent | None:
     if isinstance(graph, ContextAgent):
-        yield Agent(graph.setup.name, graph.setup, is_embedded, graph.model_hooks)
-        return
+        return Agent(graph.setup.name, graph.setup, is_embedded, graph.model_hooks)
     for node, owner in node_owners(graph):
         if isinstance(owner, ContextMiddleware):
             name = (graph.config or {}).get("metadata", {}).get("lc_agent_name")
-            yield Agent(name or owner.setup.name, owner.setup, is_embedded, owner.neighbours.model_hooks, "model")
-            return
+            return Agent(name or owner.setup.name, owner.setup, is_embedded, owner.neighbours.model_hooks, "model")
         if isinstance(owner, ContextToolNode):
-            yield Agent(owner.setup.name, owner.setup, is_embedded, node=node)
-            return
+            return Agent(owner.setup.name, owner.setup, is_embedded, node=node)
+    return None
 
 
 def agent_named(graph: Graph, name: str | None) -> Agent:

@@ -20,18 +20,9 @@ from turngraph.state.caches import forget_thread
 from turngraph.state.messages import spill_of, with_ids
 from turngraph.storage import inbox, summaries
 from turngraph.storage.results import release_results
-from turngraph.threads.find import (
-    Agent,
-    AnyGraph,
-    Graph,
-    agents_in,
-    checkpointer_of,
-    lock_of,
-    snapshot_of,
-    thread_id_of,
-)
+from turngraph.threads.find import AnyGraph, Graph, agents_in, checkpointer_of, lock_of, snapshot_of, thread_id_of
 from turngraph.threads.server import shelf_on_server
-from turngraph.tools.spill import remove_files
+from turngraph.tools.terminal import remove_files
 
 
 def steer(graph: AnyGraph, config: RunnableConfig, text: str) -> None:
@@ -76,9 +67,11 @@ async def adelete_thread(graph: Graph, config: RunnableConfig) -> None:
 def delete_locked_thread(graph: Graph, thread_id: str) -> None:
     saver = checkpointer_of(graph)
     with suppress(StorageError):  # A thread that cannot be read must still be deleted.
-        spills = list(filter(None, map(spill_of, run_sync(end_session(graph, savers.address(thread_id))))))
+        messages = run_sync(end_session(graph, savers.address(thread_id)))
+        # Earlier releases kept a file for each spilled result until its thread was deleted.
+        paths = [spill.get("path", "") for spill in map(spill_of, messages) if spill]
         for backend in filter(None, (agent.setup.backend for agent in agents_in(graph))):
-            remove_files(backend, spills)
+            remove_files(backend, paths)
     clear_outside_checkpointer(graph, thread_id)
     if graph.store is not None:
         sessions.unregister(StoreShelf(graph.store), thread_id)
@@ -86,21 +79,13 @@ def delete_locked_thread(graph: Graph, thread_id: str) -> None:
         savers.call(saver, "delete_thread", name)
 
 
-def _hosted(graph: Graph) -> list[Agent]:
-    try:
-        return agents_in(graph)
-    except SettingsError:
-        return []
-
-
 def clear_outside_checkpointer(graph: Graph, thread_id: str) -> None:
     """What this process remembers of a thread, and what a server or format 1 has put in a store or a file."""
     for agent in agents_in(graph):
         for shelf in other_shelves(agent.setup, graph.checkpointer, graph.store):
             release_results(shelf, thread_id)
-            summaries.discard(shelf, thread_id)
-            inbox.discard(shelf, thread_id)
-            shelf.clear(OPEN_TURNS, thread_id)
+            for kind in (summaries.KIND, inbox.INBOX, OPEN_TURNS):
+                shelf.clear(kind, thread_id)
     forget_thread(thread_id)
 
 
@@ -115,6 +100,10 @@ def copy_messages(source: Graph, target: Graph, config: RunnableConfig) -> None:
         raise InputError(f"thread {thread_id_of(config)!r} has no messages to copy")
     write = StateUpdate({"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *messages]}, START)
     target.bulk_update_state(config, [[write], [StateUpdate(None, END)]])
-    for agent in _hosted(target):
+    try:
+        agents = agents_in(target)
+    except SettingsError:  # The target is a graph with no turngraph in it.
+        return
+    for agent in agents:
         if meter := agent.state_in(values).get("context_meter"):
             run_sync(agent.write(target, config, {"context_meter": {**meter, "first": first_id(with_ids(messages))}}))

@@ -1,6 +1,6 @@
 """An agent that runs on LangGraph's server, reached through a `RemoteGraph`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from langchain_core.messages import messages_from_dict
@@ -28,14 +28,11 @@ def values_on_server(graph: RemoteGraph, config: RunnableConfig) -> dict[str, An
 
 
 def takes_input(graph: RemoteGraph, key: str) -> bool:
-    schema: Mapping[str, Any] = client_of(graph).assistants.get_schemas(_assistant_of(graph))["input_schema"] or {}
+    assistants = client_of(graph).assistants
+    # A `RemoteGraph` may name a graph, where the server wants the id of one of its assistants.
+    found = assistants.search(graph_id=graph.assistant_id, limit=1)
+    schema = assistants.get_schemas(found[0]["assistant_id"] if found else graph.assistant_id)["input_schema"] or {}
     return key in schema.get("properties", {})
-
-
-def _assistant_of(graph: RemoteGraph) -> str:
-    """A `RemoteGraph` may name a graph, where the server wants the id of one of its assistants."""
-    found = client_of(graph).assistants.search(graph_id=graph.assistant_id, limit=1)
-    return str(found[0]["assistant_id"] if found else graph.assistant_id)
 
 
 def shelf_on_server(graph: RemoteGraph) -> Shelf:

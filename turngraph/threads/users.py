@@ -24,18 +24,14 @@ def threads_of(agent: Graph, user: str = "", *, identity: str = "") -> list[str]
     """
     saver = checkpointer_of(agent)
     known = _users_by_thread(agent)
-    users = _with_namespaces(_named(user, identity), known)
-    ids = (thread_id for thread_id in savers.thread_ids(saver) if not thread_id.startswith(ERASING))
-    return [
-        thread_id for thread_id in ids if any(is_owner(each, saver, thread_id, known.get(thread_id)) for each in users)
-    ]
+    return _threads_owned(saver, _users_named(user, identity, known), known)
 
 
 def delete_user(agent: Graph, user: str = "", *, identity: str = "") -> list[str]:
     """Delete a user's threads, memory and skills, and their turns in shared threads. Returns the threads' ids."""
     known = _users_by_thread(agent)
-    users = _with_namespaces(_named(user, identity), known)
-    deleted = threads_of(agent, user, identity=identity) if agent.checkpointer else []
+    users = _users_named(user, identity, known)
+    deleted = _threads_owned(checkpointer_of(agent), users, known) if agent.checkpointer else []
     for thread_id in deleted:
         delete_thread(agent, savers.address(thread_id))
     for each in users:
@@ -90,18 +86,20 @@ async def adelete_idle_threads(agent: Graph, idle_for: timedelta) -> list[str]:
     return ids
 
 
-def _named(user: str, identity: str) -> User:
-    if not user and not identity:
-        raise InputError("name the user: their memory_namespace, or identity= for a server's user")
-    return User(str(identity or ""), str(user or ""))
-
-
-def _with_namespaces(user: User, known: dict[str, Users]) -> set[User]:
+def _users_named(namespace: str, identity: str, known: dict[str, Users]) -> set[User]:
     """An identity that is named alone stands for all of its namespaces."""
-    if user.namespace:
+    if not namespace and not identity:
+        raise InputError("name the user: their memory_namespace, or identity= for a server's user")
+    user = User(str(identity or ""), str(namespace or ""))
+    if namespace:
         return {user}
     seen = {key for users in known.values() for key in (users["owner"], *users["guests"])}
     return {user, *(each for each in map(user_from, seen) if each.identity == user.identity)}
+
+
+def _threads_owned(saver: savers.Saver, users: set[User], known: dict[str, Users]) -> list[str]:
+    ids = (name for name in savers.thread_ids(saver) if not name.startswith(ERASING))
+    return [name for name in ids if any(is_owner(user, saver, name, known.get(name)) for user in users)]
 
 
 def _users_by_thread(graph: Graph) -> dict[str, Users]:

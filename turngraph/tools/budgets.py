@@ -20,8 +20,10 @@ class Budget(NamedTuple):
     def share(self, ways: int) -> "Budget":
         return Budget(self.chars // ways, self.tokens // ways)
 
-    def less(self, text: str) -> "Budget":
-        return Budget(self.chars - len(text), self.tokens - count_text(text))
+    def less(self, taken: "Budget | str") -> "Budget":
+        if isinstance(taken, str):
+            taken = Budget(len(taken), count_text(taken))
+        return Budget(self.chars - taken.chars, self.tokens - taken.tokens)
 
     def within(self, other: "Budget") -> "Budget":
         return Budget(min(self.chars, other.chars), min(self.tokens, other.tokens))
@@ -39,9 +41,8 @@ def _scaled(window: int, share: float, floor: int, cap: int) -> int:
 
 
 def result_budget(window: int, history_capacity: int) -> Budget:
-    return Budget(
-        _scaled(window, RESULT_SHARE, RESULT_FLOOR, RESULT_CAP), int(history_capacity * RESULT_CAPACITY_SHARE)
-    )
+    chars = _scaled(window, RESULT_SHARE, RESULT_FLOOR, RESULT_CAP)
+    return Budget(chars, int(history_capacity * RESULT_CAPACITY_SHARE))
 
 
 def round_budget(window: int, history_capacity: int) -> Budget:

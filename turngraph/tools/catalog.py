@@ -4,17 +4,15 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain_core.tools import BaseTool
 
 from turngraph.compression.text import one_line
 from turngraph.models.tokens import count_text
 from turngraph.storage.search import TextIndex, searchable, terms_of
+from turngraph.storage.vectors import Vectors
 from turngraph.tools.schemas import Schema
-
-if TYPE_CHECKING:
-    from turngraph.storage.vectors import Vectors
 
 NAME_WEIGHT = 3.0
 DESCRIPTION_WEIGHT = 1.0
@@ -32,7 +30,7 @@ INSTRUCTIONS = "server_instructions"
 class ToolSearch:
     """The bodies of schemas are left out of the index: they add noise and no recall."""
 
-    def __init__(self, functions: Sequence[dict[str, Any]], vectors: "Vectors | None" = None) -> None:
+    def __init__(self, functions: Sequence[dict[str, Any]], vectors: Vectors | None = None) -> None:
         self._names = [function["name"] for function in functions]
         self._rows = {name.lower(): row for row, name in enumerate(self._names)}
         fields = [
@@ -51,11 +49,10 @@ class ToolSearch:
             scores[row] = scores.get(row, 0) + PHRASE_WEIGHT * score
         if self._vectors and (count := len(self._texts)):
             best = max(scores.values(), default=1.0)
+            nearest = self._vectors.nearest(query, self._vectors.rows(self._texts), range(count), count)
             scores = {
                 row: LEXICAL_WEIGHT * scores.get(row, 0) / best + (1 - LEXICAL_WEIGHT) * similarity
-                for row, similarity in self._vectors.nearest(
-                    query, self._vectors.rows(self._texts), range(count), count
-                )
+                for row, similarity in nearest
             }
         asked = query.strip(" `'\"")
         exact = self._names.index(asked) if asked in self._names else self._rows.get(asked.lower())
@@ -67,7 +64,7 @@ class ToolSearch:
 class Catalog:
     """The deferred tools of one moment, sorted by name so that their order never changes a byte."""
 
-    def __init__(self, tools: Mapping[str, BaseTool], schemas: Mapping[str, Schema], vectors: "Vectors | None") -> None:
+    def __init__(self, tools: Mapping[str, BaseTool], schemas: Mapping[str, Schema], vectors: Vectors | None) -> None:
         self.tools = tools
         self._vectors = vectors
         self.functions = {name: schemas[name]["function"] for name in sorted(tools)}

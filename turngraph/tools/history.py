@@ -67,11 +67,11 @@ def recall(query: str = "", role: str = "", tool: str = "", turn: int = 0, offse
 @builtin(pages_itself=True)
 def session_search(query: str, role: str = "") -> str:
     scope = current_call()
-    index = scope.searcher("user", scope.user).index
+    searcher = scope.searcher("user", scope.user)
     searches = (scope.tool_names.recall, SESSION_SEARCH)
-    if not (entries := other_threads(scope.read_thread, index, searches)):
+    if not (entries := other_threads(scope.read_thread, searcher.index, searches)):
         return TEXT["no_other_threads"]
-    return _found(scope, scope.searcher("user", scope.user).search(entries, query, _tokens(scope), None, _filter(role)))
+    return _found(scope, searcher.search(entries, query, _tokens(scope), None, _filter(role)))
 
 
 def _filter(role: str, tool: str = "", turn: int = 0) -> Callable[[Entry], bool]:

@@ -2,55 +2,24 @@
 
 import asyncio
 import logging
-import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 from langchain_core.tools import BaseTool
 
 from turngraph.errors import InputError
 from turngraph.settings import Settings
+from turngraph.textfiles import Warn
 from turngraph.tools.catalog import INSTRUCTIONS
 from turngraph.tools.mcp_calls import TIMEOUT, with_whole_calls
-from turngraph.tools.mcp_entry import Server, server_of
-from turngraph.tools.mcp_files import Source, read_servers
-
-Warn = Callable[[str], None]
+from turngraph.tools.mcp_entry import Server
+from turngraph.tools.mcp_files import configured_servers
 
 # Without a handler these print to standard error, and they quote addresses, headers and variables with their keys.
 for _library in ("mcp", "langchain_mcp_adapters"):
     logging.getLogger(_library).addHandler(logging.NullHandler())
-
-
-def configured_servers(settings: Settings, warn: Warn) -> dict[str, Server]:
-    """From the file, then the settings. No project's file is read unasked, since it names programs to run."""
-    cwd = (settings.cwd or Path()).absolute()
-    path = settings.mcp_config
-    if not path and settings.home and os.path.lexists(settings.home / "mcp.json"):
-        path = settings.home / "mcp.json"
-    entries: dict[str, tuple[Any, Source]] = {}
-    if path:
-        try:
-            found, source = read_servers(path, cwd)
-            entries = {name: (entry, source) for name, entry in found.items()}
-        except InputError as error:
-            warn(str(error))
-    entries |= {name: (entry, Source(cwd)) for name, entry in settings.mcp_servers.items()}
-    servers = {}
-    for name, (entry, source) in entries.items():
-        try:
-            server = server_of(entry, source)
-        except (OSError, ValueError) as error:
-            warn(f"the MCP server {name} did not start: {error}")
-            continue
-        if server:
-            servers[name] = server
-            for variable in sorted(server.variables.unset):
-                warn(f"the MCP server {name} uses the variable {variable}, which is not set")
-    return servers
 
 
 class _RunningServer:

@@ -40,10 +40,8 @@ def with_runtime_kept(call: ToolCall, tool: BaseTool | None) -> ToolCall:
     """A `ToolNode` that was given the adapter's own tool drops an argument named `runtime`, so that one is renamed."""
     if not isinstance(tool, _McpTool) or "runtime" not in call["args"]:
         return call
-    return {
-        **call,
-        "args": {_OWN_RUNTIME if name == "runtime" else name: value for name, value in call["args"].items()},
-    }
+    arguments = {_OWN_RUNTIME if name == "runtime" else name: value for name, value in call["args"].items()}
+    return {**call, "args": arguments}
 
 
 def with_whole_calls(tool: BaseTool) -> BaseTool:
@@ -94,24 +92,19 @@ def _as_resource(audio: Any) -> Any:
 
 async def _call_in_time(seconds: float, session: Any, request: Any, handler: Any) -> Any:
     """The innermost interceptor. A session made for this one call is closed at the timeout, which cancels it."""
-    from mcp.types import (
-        CallToolResult,
-        CancelledNotification,
-        CancelledNotificationParams,
-        ClientNotification,
-        TextContent,
-    )
+    from mcp import types
 
     request_id = getattr(session, "_request_id", None)  # The SDK has no public way to cancel a call.
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             return await handler(request)
     if request_id is not None:
-        cancelled = CancelledNotification(params=CancelledNotificationParams(requestId=request_id, reason="timed out"))
+        params = types.CancelledNotificationParams(requestId=request_id, reason="timed out")
+        cancelled = types.ClientNotification(types.CancelledNotification(params=params))
         with contextlib.suppress(Exception):  # The server may be gone.
-            await asyncio.wait_for(session.send_notification(ClientNotification(cancelled)), _CANCEL_SECONDS)
+            await asyncio.wait_for(session.send_notification(cancelled), _CANCEL_SECONDS)
     text = TEXT["tool_failed"].format(error=f"no answer in {seconds:g} seconds. The call may still take effect.")
-    return CallToolResult(content=[TextContent(type="text", text=text)], isError=True)
+    return types.CallToolResult(content=[types.TextContent(type="text", text=text)], isError=True)
 
 
 def _repeats(blocks: Sequence[Any], structured: dict[str, Any]) -> bool:

@@ -1,11 +1,13 @@
-"""One MCP server's entry, in any client's spelling, and the connections that it stands for."""
+"""One MCP server's entry and its variables, in any client's spelling, and the connections that it stands for."""
 
 import io
 import json
+import os
 import re
 import shlex
 import shutil
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,8 +18,6 @@ from turngraph.compression.redaction import redact_secrets
 from turngraph.errors import InputError
 from turngraph.textfiles import read_text
 from turngraph.tools.mcp_calls import DEFAULT_TIMEOUT_SECONDS
-from turngraph.tools.mcp_files import Source
-from turngraph.tools.mcp_variables import Variables, with_home
 
 START_SECONDS = 30
 _HTTP_THEN_SSE = ("streamable_http", "sse")
@@ -33,8 +33,100 @@ _TRANSPORTS = {
 }
 _AFTER_SCHEME = re.compile(r"(?<=://)[^\s'\"]+")
 _SHORTEST_SECRET = 4
+INPUT_PREFIX = "MCP_INPUT_"
+_BRACED = r"\$\{(?P<braced>(?:[^{}]|\{[^{}]*+\})++)\}|\{(?P<opencode>(?:env|file):[^{}]++)\}"
+_BARE = r"\$(?P<bare>[A-Z_][A-Z0-9_]*+)"
+_GEMINI_VARIABLE = re.compile(rf"{_BRACED}|(?<!\$){_BARE}(?!\w)")
+# Elsewhere a bare name must open the value, since passwords and shell scripts hold dollar signs too.
+_VARIABLE = re.compile(rf"{_BRACED}|(?:\A|(?<=\ABearer )){_BARE}(?=\Z|/)")
 
 Text = Annotated[str, BeforeValidator(lambda value: json.dumps(value) if isinstance(value, int | float) else value)]
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a server's entry was written, which decides what its variables and relative paths mean."""
+
+    workspace: Path
+    inputs: dict[str, str] = field(default_factory=dict)
+    """The defaults of VS Code's inputs, by id."""
+    path: Path | None = None
+
+    @property
+    def is_vscode(self) -> bool:
+        return self.path is not None and self.path.parent.name == ".vscode"
+
+    @property
+    def is_gemini(self) -> bool:
+        return self.path is not None and self.path.parent.name == ".gemini"
+
+
+@dataclass
+class Variables:
+    source: Source
+    unset: set[str] = field(default_factory=set)
+    used: set[str] = field(default_factory=set)
+    """The values that were put in. Any of them may be a secret."""
+
+    def expand(self, text: str, own: Mapping[str, str] | None = None) -> str:
+        """A variable with no value stays as written. So does one that `own`, the server's environment, sets anew."""
+
+        def replacement(match: re.Match[str]) -> str:
+            name, has_default, default = match[match.lastgroup or 0].partition(":-")
+            value = self._value_of(name)
+            if own and own.get(name, value) != value:
+                return match[0]
+            if has_default and not value:
+                return self.expand(default)
+            if value is None:
+                self.unset.add(name.removeprefix("env:"))
+                return match[0]
+            return value
+
+        return (_GEMINI_VARIABLE if self.source.is_gemini else _VARIABLE).sub(replacement, text)
+
+    def from_environment(self, names: Mapping[str, str]) -> dict[str, str]:
+        """Each key with the value of the variable that it names. One that is unset is left out."""
+        self.unset.update(name for name in names.values() if name not in os.environ)
+        return {key: os.environ[name] for key, name in names.items() if name in os.environ}
+
+    def path(self, text: str) -> Path:
+        return self.source.workspace / _with_home(self.expand(text))
+
+    def _value_of(self, name: str) -> str | None:
+        workspace = self.source.workspace
+        predefined = {
+            "workspaceFolder": str(workspace),
+            "workspaceRoot": str(workspace),
+            "workspaceFolderBasename": workspace.name,
+            "userHome": _with_home("~"),
+            "pathSeparator": os.sep,
+            "/": os.sep,
+        }
+        if name in predefined:
+            return predefined[name]
+        kind, _, rest = name.partition(":")
+        if kind == "input" and rest:
+            value: str | None = self._input(rest)
+        elif kind == "file" and rest:
+            folder = self.source.path.parent if self.source.path else workspace
+            value = read_text(folder / _with_home(rest)).strip()
+        else:
+            fallback = str(workspace) if name == "CLAUDE_PROJECT_DIR" else None
+            value = os.environ.get(name.removeprefix("env:"), fallback)
+        self.used.add(value or "")
+        return value
+
+    def _input(self, name: str) -> str:
+        """VS Code asks for an input in a dialog. Here it comes from the environment, or from its default."""
+        variable = INPUT_PREFIX + re.sub(r"\W", "_", name).upper()
+        if (value := os.environ.get(variable, self.source.inputs.get(name))) is None:
+            raise InputError(f"it needs ${{input:{name}}}; set {variable} to the value")
+        return value
+
+
+def _with_home(path: str) -> str:
+    return os.path.expanduser(path)  # noqa: PTH111 - `Path` would drop a leading "./", and raises for an unknown user
 
 
 def _spelled(*names: str, default: Any = None) -> Any:
@@ -69,9 +161,10 @@ class Entry(BaseModel):
 
     @property
     def call_seconds(self) -> float:
-        if self.tool_timeout_sec or not self.timeout:
-            return self.tool_timeout_sec or DEFAULT_TIMEOUT_SECONDS
-        return self.timeout / 1000 if self.timeout >= 1000 else self.timeout
+        if self.tool_timeout_sec:
+            return self.tool_timeout_sec
+        seconds = self.timeout or DEFAULT_TIMEOUT_SECONDS
+        return seconds / 1000 if seconds >= 1000 else seconds
 
 
 @dataclass(frozen=True, repr=False)
@@ -125,11 +218,11 @@ def _local(entry: Entry, variables: Variables) -> dict[str, Any]:
     cwd = variables.path(folder) if folder else None
     if cwd and not cwd.is_dir():
         raise InputError(f'its "cwd" is not a folder: {folder}')
-    words = entry.command if isinstance(entry.command, list) else [entry.command]
+    words = entry.command if isinstance(entry.command, list) else [entry.command.strip()]
     if len(words) == 1 and not entry.args and " " in words[0]:
-        words = _words(words[0], with_home(variables.expand(words[0], env)), cwd or Path())
+        words = _words(words[0], _with_home(variables.expand(words[0], env)), cwd or Path())
     program, *args = (variables.expand(word, env) for word in (*words, *entry.args))
-    return {"command": with_home(program), "args": args, "env": env, "cwd": cwd}
+    return {"command": _with_home(program), "args": args, "env": env, "cwd": cwd}
 
 
 def _words(command: str, program: str, cwd: Path) -> list[str]:

@@ -4,12 +4,13 @@ import json
 import os
 import re
 import tomllib
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from turngraph.errors import InputError
-from turngraph.textfiles import read_text
+from turngraph.settings import Settings
+from turngraph.textfiles import Warn, read_text
+from turngraph.tools.mcp_entry import Server, Source, server_of
 
 _TABLES = ("mcpServers", "mcp_servers", "servers")
 _ADDRESSES = {"command", "url", "httpUrl", "serverUrl"}
@@ -20,27 +21,40 @@ _GEMINI_SWITCHES = "mcp-server-enablement.json"
 _STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
 _COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*+[\]}])", re.DOTALL)
+# What comes along when a config is copied from a README or a web page.
+_CODE_FENCE = re.compile(r"\A\s*+```\w*|```\s*+\Z")
+_NO_BREAK_SPACE = re.compile(_STRING + r"|'[^'\n]*+'|(\u00a0)")
 
 
-@dataclass(frozen=True)
-class Source:
-    """Where a server's entry was written, which decides what its variables and relative paths mean."""
+def configured_servers(settings: Settings, warn: Warn) -> dict[str, Server]:
+    """From the file, then the settings. No project's file is read unasked, since it names programs to run."""
+    cwd = (settings.cwd or Path()).absolute()
+    path = settings.mcp_config
+    if not path and settings.home and os.path.lexists(settings.home / "mcp.json"):
+        path = settings.home / "mcp.json"
+    entries: dict[str, tuple[Any, Source]] = {}
+    if path:
+        try:
+            found, source = _read_servers(path, cwd)
+            entries = {name: (entry, source) for name, entry in found.items()}
+        except InputError as error:
+            warn(str(error))
+    entries |= {name: (entry, Source(cwd)) for name, entry in settings.mcp_servers.items()}
+    servers = {}
+    for name, (entry, source) in entries.items():
+        try:
+            server = server_of(entry, source)
+        except (OSError, ValueError) as error:
+            warn(f"the MCP server {name} did not start: {error}")
+            continue
+        if server:
+            servers[name] = server
+            for variable in sorted(server.variables.unset):
+                warn(f"the MCP server {name} uses the variable {variable}, which is not set")
+    return servers
 
-    workspace: Path
-    inputs: dict[str, str] = field(default_factory=dict)
-    """The defaults of VS Code's inputs, by id."""
-    path: Path | None = None
 
-    @property
-    def is_vscode(self) -> bool:
-        return self.path is not None and self.path.parent.name == ".vscode"
-
-    @property
-    def is_gemini(self) -> bool:
-        return self.path is not None and self.path.parent.name == ".gemini"
-
-
-def read_servers(path: Path, cwd: Path) -> tuple[dict[str, Any], Source]:
+def _read_servers(path: Path, cwd: Path) -> tuple[dict[str, Any], Source]:
     """The file's entries by name, without those that it or the settings beside it list as switched off."""
     path = path.absolute()
     config = _read(path)
@@ -61,25 +75,24 @@ def read_servers(path: Path, cwd: Path) -> tuple[dict[str, Any], Source]:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    text = read_text(path)
+    text = _CODE_FENCE.sub("", read_text(path))
+    text = _NO_BREAK_SPACE.sub(lambda match: " " if match[2] else match[0], text)
     kind = "TOML" if path.suffix.lower() == ".toml" else "JSON"
     try:
-        config = (
-            tomllib.loads(text) if kind == "TOML" else json.loads(_plain_json(text), object_pairs_hook=_merged_tables)
-        )
+        config = tomllib.loads(text) if kind == "TOML" else _parsed_json(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: is not valid {kind}: {error}") from None
     return config if isinstance(config, dict) else {}
 
 
-def _plain_json(text: str) -> str:
+def _parsed_json(text: str) -> Any:
     """Comments and trailing commas become spaces, so an error keeps its line and column.
 
     A JSON5 parser would also accept a Windows path with single backslashes, and silently drop them.
     """
     for pattern in (_COMMENT, _TRAILING_COMMA):
         text = pattern.sub(lambda match: match[1] or "\n".join(" " * len(line) for line in match[0].split("\n")), text)
-    return text
+    return json.loads(text if text.strip() else "{}", object_pairs_hook=_merged_tables)
 
 
 def _merged_tables(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

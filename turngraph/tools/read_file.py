@@ -46,7 +46,7 @@ def read_file(path: str, offset: int = 1, limit: int = 0, start_column: int = 1)
     settings = scope.settings
     first = max(offset, 1)
     start = max(start_column, 1) - 1
-    budget = Budget(scope.page.chars - _NOTES.chars, scope.page.tokens - _NOTES.tokens)
+    budget = scope.page.less(_NOTES)
     count = min(limit, settings.max_lines) if limit > 0 else settings.max_lines
     file = FileLines(scope, path)
     lines = file.read(first, start, max(budget.chars, 1) if start else settings.max_line_length)

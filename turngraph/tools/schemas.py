@@ -34,29 +34,29 @@ def name_of_tool(tool: AnyTool) -> str:
     return tool.name if isinstance(tool, BaseTool) else str(tool.get("function", tool).get("name", ""))
 
 
-class _Converted(NamedTuple):
+class Converted(NamedTuple):
     tool: BaseTool
     """Kept with its schema, so that no other object can take its id while the entry lives."""
     schema: Schema
     problem: str = ""
+    """What is wrong with the tool's own schema. The model is then given as much of it as can be used."""
 
 
 def schema_of(tool: AnyTool) -> Schema:
-    return tool if isinstance(tool, dict) else _converted(tool).schema
+    return tool if isinstance(tool, dict) else converted(tool).schema
 
 
 def problem_of(tool: AnyTool) -> str:
-    """What is wrong with the tool's own schema. The model is then given as much of it as can be used."""
-    return "" if isinstance(tool, dict) else _converted(tool).problem
+    return "" if isinstance(tool, dict) else converted(tool).problem
 
 
 @cached(LRUCache(_REMEMBERED_TOOLS), key=lambda tool: (id(tool), tool.name, tool.description), lock=threading.Lock())
-def _converted(tool: BaseTool) -> _Converted:
+def converted(tool: BaseTool) -> Converted:
     try:
         schema = convert_to_openai_tool(tool)
         if not isinstance(schema["function"].get("parameters", {}).get("properties", {}), dict):
             raise TypeError("its properties are not an object")
-        return _Converted(tool, schema)
+        return Converted(tool, schema)
     except Exception as error:  # noqa: BLE001 - a schema from a server may be wrong in any way
         given = tool.args_schema if isinstance(tool.args_schema, dict) else {}
         properties = given.get("properties")
@@ -64,7 +64,7 @@ def _converted(tool: BaseTool) -> _Converted:
         parameters = {"type": "object", "properties": {name: _usable(part) for name, part in named}}
         function = {"name": tool.name, "description": tool.description, "parameters": parameters}
         problem = f"the schema of {tool.name} is broken ({error!s:.200}), so the model is shown only its plain parts"
-        return _Converted(tool, {"type": "function", "function": function}, problem)
+        return Converted(tool, {"type": "function", "function": function}, problem)
 
 
 def _usable(part: Any) -> Schema:

@@ -54,7 +54,7 @@ class CallScope:
     def page(self) -> Budget:
         """The allowance, less the line that says how to read on."""
         chars = min(self.allowance.chars, self.settings.max_output_chars)
-        return Budget(chars - _PAGE_NOTE.chars, self.allowance.tokens - _PAGE_NOTE.tokens)
+        return Budget(chars, self.allowance.tokens).less(_PAGE_NOTE)
 
     def run_command(self, command: str) -> CommandResult:
         if self.backend is None:

@@ -1,30 +1,23 @@
 """A result over budget is stored, and a preview takes its place."""
 
-import re
-import shlex
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import ToolException
 
-from turngraph.backends import Backend, CommandResult
 from turngraph.errors import InputError
-from turngraph.models.tokens import count_message, count_text
-from turngraph.recall.entries import span_of
+from turngraph.models.tokens import count_message
 from turngraph.state.events import Event
 from turngraph.state.messages import (
     MAX_NESTING,
     PREVIEW,
     REF_CHARS,
     SPILL,
-    Spill,
     media_of,
     nests_too_deep,
     payload_of,
     previewed,
-    ref_of,
     spill_of,
     with_valid_unicode,
 )
@@ -33,7 +26,6 @@ from turngraph.storage.results import store_result
 from turngraph.storage.search import TextIndex
 from turngraph.storage.shelf import Shelf
 from turngraph.tools.budgets import Budget
-from turngraph.tools.scope import CallScope
 from turngraph.tools.text import TEXT
 
 MAX_RESULT_CHARS = 200_000_000
@@ -43,14 +35,8 @@ _HEAD_SHARE = 0.6
 _MAX_EXCERPTED_CHARS = 1_000_000
 _PASSAGE_LINES = 12
 _EXCERPT_LABEL = Budget(30, 8)
-_BACKEND_SECONDS = 60
-_SHOWN_PATH = "/tmp/turngraph-result."
+SHOWN_PATH = "/tmp/turngraph-result."
 """With a ref after it, this stands for a spilled result in a command."""
-# Through standard input: as an argument, the text would pass the system's limit just when it needs spilling.
-_WRITE_FILE = """\
-f=$(mktemp "${TMPDIR:-/tmp}/turngraph-result.XXXXXXXX") || exit
-cat > "$f" && echo "$f" || { rm -f "$f"; exit 1; }"""
-_OUR_FILE = re.compile(r"/.{0,400}turngraph-result\.\w{8}")
 
 
 def storable(result: ToolMessage) -> ToolMessage:
@@ -125,7 +111,7 @@ class Spiller:
         head = int(shown * _HEAD_SHARE)
         how = self.tool_names.worded(TEXT["read_on"]).format(ref=ref, offset=head) if ref else TEXT["not_kept"]
         if ref and self.has_terminal:
-            how += TEXT["also_in_file"].format(path=_SHOWN_PATH + ref)
+            how += TEXT["also_in_file"].format(path=SHOWN_PATH + ref)
         tail = text[len(text) - (shown - head) :]
         parts = {"head": text[:head], "excerpts": self.excerpts(result, head, len(text) - len(tail)), "tail": tail}
         return TEXT["preview"].format(**parts, missing=len(text) - shown, chars=len(text), how=how)
@@ -140,49 +126,11 @@ def excerpts_of(text: str, start: int, stop: int, terms: Collection[str], budget
     index.add((number, [passage]) for number, passage in enumerate(passages))
     chosen = set()
     for number, _ in index.search(sorted(terms), -1):
-        chars = len(passages[number]) + _EXCERPT_LABEL.chars
-        tokens = count_text(passages[number]) + _EXCERPT_LABEL.tokens
-        if chars <= budget.chars and tokens <= budget.tokens:
-            budget = Budget(budget.chars - chars, budget.tokens - tokens)
+        left = budget.less(passages[number]).less(_EXCERPT_LABEL)
+        if left.chars >= 0 and left.tokens >= 0:
+            budget = left
             chosen.add(number)
     offsets = list(accumulate(map(len, passages), initial=start))
     labels = {n: f"{TEXT['excerpt'].format(offset=offsets[n])}\n" for n in chosen if n - 1 not in chosen}
     parts = [labels.get(number, "") + passages[number] for number in sorted(chosen)]
     return "".join([f"{TEXT['excerpts']}\n", *parts, f"{TEXT['excerpt'].format(offset=stop)}\n"]) if parts else ""
-
-
-def run_with_spilled_files(scope: CallScope, command: str) -> CommandResult:
-    """Each spilled result that the command names is a private file for as long as the command runs, and no longer."""
-    if _SHOWN_PATH not in command or scope.backend is None:
-        return scope.run_command(command)
-    spilled = {_SHOWN_PATH + ref_of(message): message for message in scope.transcript if spill_of(message)}
-    copies: dict[str, str] = {}
-    try:
-        for shown, message in spilled.items():
-            if shown in command:
-                copies[shown] = _write_file(scope.backend, span_of(message, scope.shelf, 0, MAX_RESULT_CHARS))
-                command = command.replace(shown, shlex.quote(copies[shown]))
-        code, output = scope.run_command(command)
-    finally:
-        _remove(scope.backend, copies.values())
-    for shown, path in copies.items():
-        output = output.replace(path.encode(), shown.encode())
-    return CommandResult(code, output)
-
-
-def _write_file(backend: Backend, text: str) -> str:
-    code, output = backend.run(_WRITE_FILE, text.encode(), _BACKEND_SECONDS)
-    said = output.decode(errors="replace").strip().rpartition("\n")[2]
-    if code or not _OUR_FILE.fullmatch(said):
-        raise ToolException(f"the command did not run, because the result could not be copied to a file: {said[:200]}")
-    return said
-
-
-def _remove(backend: Backend, paths: Iterable[str]) -> None:
-    for path in filter(_OUR_FILE.fullmatch, paths):
-        backend.run(f"rm -f -- {shlex.quote(path)}", timeout=_BACKEND_SECONDS)
-
-
-def remove_files(backend: Backend, spills: Collection[Spill]) -> None:
-    """Earlier releases kept a file for each spilled result until its thread was deleted."""
-    _remove(backend, (spill.get("path", "") for spill in spills))

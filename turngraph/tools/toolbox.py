@@ -3,7 +3,7 @@
 import operator
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from cachetools import LRUCache, cachedmethod
 from langchain_core.embeddings import Embeddings
@@ -13,14 +13,22 @@ from turngraph.errors import SettingsError
 from turngraph.models.tokens import count_text
 from turngraph.state.messages import as_json, checksum, legal_tool_name
 from turngraph.state.tool_names import ToolNames
+from turngraph.storage.vectors import Vectors
 from turngraph.tools import compact, edit_file, history, memory, read_file, skills, terminal
 from turngraph.tools.bridges import BRIDGES, offered_bridges
 from turngraph.tools.catalog import Catalog
-from turngraph.tools.schemas import AnyTool, Schema, ToolLike, as_tool, name_of_tool, problem_of, schema_of
+from turngraph.tools.schemas import (
+    AnyTool,
+    Converted,
+    Schema,
+    ToolLike,
+    as_tool,
+    converted,
+    name_of_tool,
+    problem_of,
+    schema_of,
+)
 from turngraph.tools.scope import PAGES_ITSELF, with_fixed_schema
-
-if TYPE_CHECKING:
-    from turngraph.storage.vectors import Vectors
 
 DeferredTools = Sequence[ToolLike] | Callable[[], Sequence[ToolLike]]
 BuiltinName = Literal[
@@ -52,24 +60,6 @@ class Offer(NamedTuple):
 
 
 NO_TOOLS = Offer((), (), 0, 0)
-
-
-class _Deferred(NamedTuple):
-    given: ToolLike
-    tool: BaseTool
-    schema: Schema
-    problem: str
-
-
-def _deferred(given: ToolLike) -> _Deferred:
-    tool = as_tool(given)
-    return _Deferred(given, tool, schema_of(tool), problem_of(tool))
-
-
-def _vectors(embeddings: Embeddings) -> "Vectors":
-    from turngraph.storage.vectors import Vectors
-
-    return Vectors(embeddings)
 
 
 def _refuse_clashes(names: Iterable[str], taken: Collection[str]) -> None:
@@ -114,10 +104,11 @@ class Toolbox:
         self.paged = {name for name, tool in self.core.items() if PAGES_ITSELF in (tool.metadata or {})}
         self.searches = (self.names.recall, history.SESSION_SEARCH)
         self._source = deferred
-        self.vectors = _vectors(embeddings) if embeddings else None
+        self.vectors = Vectors(embeddings) if embeddings else None
         self._lock = threading.Lock()
         self._given: list[ToolLike] = []
-        self._entries: dict[int, _Deferred] = {}
+        self._entries: dict[int, Converted] = {}
+        """By the id of each tool in `_given`, which keeps it alive."""
         self._catalog = Catalog({}, {}, None)
         self._offers: LRUCache[object, Offer] = LRUCache(_REMEMBERED_OFFERS)
         self.catalog()
@@ -127,7 +118,7 @@ class Toolbox:
         given = list(self._source() if callable(self._source) else self._source)
         with self._lock:
             if len(given) != len(self._given) or not all(map(operator.is_, given, self._given)):
-                entries = [self._entries.get(id(tool)) or _deferred(tool) for tool in given]
+                entries = [self._entries.get(id(tool)) or converted(as_tool(tool)) for tool in given]
                 _refuse_clashes((entry.tool.name for entry in entries), {*self.core, *_BRIDGES})
                 tools = {entry.tool.name: entry.tool for entry in entries}
                 schemas = {entry.tool.name: entry.schema for entry in entries}
@@ -136,7 +127,7 @@ class Toolbox:
                 else:
                     self._catalog = Catalog(tools, schemas, self.vectors)
                 self._given = given
-                self._entries = {id(entry.given): entry for entry in entries}
+                self._entries = dict(zip(map(id, given), entries, strict=True))
             return self._catalog
 
     @cachedmethod(
@@ -147,7 +138,8 @@ class Toolbox:
     def offer(self, tools: Sequence[AnyTool], catalog: Catalog, listing_budget: int, takes_objects: bool) -> Offer:
         """The host's tools, then ours."""
         ours = [with_fixed_schema(tool, schema_of(tool)) for tool in self._history]
-        ours += offered_bridges(catalog, listing_budget, takes_objects) if catalog.tools else []
+        if catalog.tools:
+            ours += offered_bridges(catalog, listing_budget, takes_objects)
         _refuse_clashes([*(tool.name for tool in ours), *catalog.tools], set(map(name_of_tool, tools)))
         schemas = [schema_of(tool) for tool in (*tools, *ours)]
         extras = [tool if isinstance(tool, dict) else tool.extras or {} for tool in (*tools, *ours)]
