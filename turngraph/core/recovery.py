@@ -1,6 +1,5 @@
 """What to do about each kind of error from the model."""
 
-import random
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,12 +7,13 @@ from typing import NamedTuple
 from turngraph.compression.job import DEFAULT_RESERVE
 from turngraph.compression.view.adapting import MEDIA_MARK, block_name
 from turngraph.core import meter as meters
-from turngraph.core.effects import Steps, pause
+from turngraph.core.backoff import wait_before_retry
+from turngraph.core.effects import Steps
 from turngraph.core.fitting import cannot_shrink, require_compression
 from turngraph.core.model_input import NextRequest
 from turngraph.core.responses import accepted_messages, with_prefix_changed
-from turngraph.core.thread import Outcome, Run, ThreadState
-from turngraph.models.failures import TRANSIENT, Failure, PromptCutError, classify
+from turngraph.core.thread import Outcome, ThreadState
+from turngraph.models.failures import Failure, PromptCutError, classify
 from turngraph.models.media import Media
 from turngraph.state.messages import blocks_of, has_provider_parts, is_media
 from turngraph.state.records import Learned, Trigger
@@ -27,7 +27,6 @@ _CAP_MARGIN = 32
 _WHOLE_NUMBER = re.compile(r"(?<![\w.\[-])\d{1,6}(?!\w|\.\w)")
 """Not part of a path such as `messages.3.content`, or of a model's name."""
 _MEDIA_WORDS = {"image": "image|media", "file": "document|page|media"}
-MAX_WAIT_SECONDS = 120
 
 
 @dataclass
@@ -176,16 +175,3 @@ def _too_large(request: NextRequest, failure: Failure) -> Outcome[Trigger | None
     trigger: Trigger = "payload" if failure.kind == "payload_too_large" else "overflow"
     why = f"the request was too large for the provider ({failure.message})"
     return Outcome(thread.counting("refusals"), trigger, why)
-
-
-def wait_before_retry(run: Run, failure: Failure, waits: int) -> Steps[bool]:
-    """Back off if that can help. A server that asks for a very long wait is not waited for."""
-    if failure.kind not in TRANSIENT or waits >= run.settings.max_retries:
-        return False
-    seconds = run.settings.retry_seconds * 2**waits * random.uniform(1, 1.25)
-    seconds = min(seconds, MAX_WAIT_SECONDS) if failure.retry_after is None else failure.retry_after
-    if seconds > MAX_WAIT_SECONDS:
-        return False
-    run.emit({"type": "retry", "reason": failure.kind, "message": f"{failure.message}; retrying in {seconds:.1f} s"})
-    yield pause(seconds)
-    return True

@@ -11,9 +11,9 @@ from turngraph.compression.job import DEFAULT_RESERVE
 from turngraph.compression.plan.summary import SummaryCutShort, UnusableSummary, accepted, next_piece, split_rules
 from turngraph.compression.summary_request import SummaryRequest, accepted_from_engine
 from turngraph.compression.view.repair import followed_by
+from turngraph.core.backoff import wait_before_retry
 from turngraph.core.effects import Effect, Steps, in_own_thread
 from turngraph.core.model_input import ModelInput, NextRequest, Sender
-from turngraph.core.recovery import wait_before_retry
 from turngraph.core.thread import Run
 from turngraph.core.truncation import require_all_read
 from turngraph.models.failures import OVERFLOWS, Failure, classify

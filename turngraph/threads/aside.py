@@ -7,11 +7,11 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMes
 from langchain_core.runnables import RunnableConfig
 from langgraph.runtime import Runtime
 
+from turngraph.core.backoff import wait_before_retry
 from turngraph.core.compact import prune
 from turngraph.core.decide import check_fit
 from turngraph.core.effects import Steps, run_async, run_sync
 from turngraph.core.model_input import NextRequest, Sender
-from turngraph.core.recovery import wait_before_retry
 from turngraph.core.responses import require_whole
 from turngraph.core.spending import limit_reached, require_price
 from turngraph.core.thread import Run, ThreadState
