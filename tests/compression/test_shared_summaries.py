@@ -5,6 +5,8 @@ import threading
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.store.sqlite import SqliteStore
 
 from tests.support.hosts import three_hosts
 from tests.support.provider import SUMMARY
@@ -46,6 +48,41 @@ def test_another_process_does_not_pay_for_a_summary_that_is_being_written(build,
     while SUMMARY not in provider.requests[-1].text:
         agent.invoke(say("More."), THREAD)
     assert len(provider.summary_requests) == 1
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_a_summary_never_uses_a_connection_that_the_caller_may_be_closing(build, provider, home, in_memory):
+    """Python crashes when that happens."""
+    users = set()
+    provider.default = prose(300)
+    path = ":memory:" if in_memory else str(home / "stock.db")
+    with SqliteSaver.from_conn_string(path) as saver, SqliteStore.from_conn_string(":memory:") as store:
+        store.setup()
+        for connection in (saver.conn, store.conn):
+            connection.set_trace_callback(lambda _: users.add(threading.current_thread().name))
+        agent = build(window=WINDOW, checkpointer=saver, store=store)
+        while not provider.requests or SUMMARY not in provider.requests[-1].text:
+            agent.invoke(say("More."), THREAD)
+        assert bool(events(agent, "summary")) is not in_memory
+    assert len(provider.summary_requests) == 1
+    assert users
+    assert "turngraph-summary" not in users
+
+
+def test_a_summary_that_ends_late_leaves_a_closed_file_alone(build, provider, home):
+    release, path = held_summary(provider), home / "stock.db"
+    with SqliteSaver.from_conn_string(str(path)) as saver:
+        agent = build(window=WINDOW, checkpointer=saver)
+        others = set(threading.enumerate())
+        while not provider.summary_requests:
+            agent.invoke(say("More."), THREAD)
+        workers = [each for each in set(threading.enumerate()) - others if each.name == "turngraph-summary"]
+    closed = path.read_bytes()
+    release.set()
+    for worker in workers:
+        worker.join(60)
+    assert workers
+    assert path.read_bytes() == closed
 
 
 def test_a_resume_does_not_wait_for_the_summary_that_its_cancelled_run_waited_for(build, provider, monkeypatch):

@@ -90,9 +90,9 @@ def start(job: SummaryJob, sender: Sender) -> Steps[ThreadState]:
         _end(name, ended)
         return thread
     config = _outliving_the_run(run.config())
-    apart = replace(run, emit=lambda _: None, config=lambda: config)
+    apart = replace(run, shelf=run.shelf.outliving_the_run(), emit=lambda _: None, config=lambda: config)
     job = replace(job, request=NextRequest(apart, thread.with_transcript(list(thread.transcript))))
-    for work, arguments in ((_write, (job, sender, name, ended)), (_keep_lease, (run, name, ended))):
+    for work, arguments in ((_write, (job, sender, name, ended)), (_keep_lease, (apart, name, ended))):
         in_context = contextvars.copy_context().run
         threading.Thread(target=in_context, args=(work, *arguments), name="turngraph-summary", daemon=True).start()
     run.emit(summary_notice("started", "a summary is being written in the background"))

@@ -20,6 +20,7 @@ from turngraph.runtime.journal import Journal
 from turngraph.runtime.models import provider_of
 from turngraph.runtime.owners import acting_user, other_threads_of
 from turngraph.runtime.private import reduce_messages
+from turngraph.runtime.savers import allows_calls_after_the_run
 from turngraph.runtime.shelves import StoreShelf
 from turngraph.runtime.stored import holds_a_prompt, upgraded, with_prompts
 from turngraph.settings import SPEND_LIMITS, Settings
@@ -127,6 +128,8 @@ def _settings_of(call: Invocation) -> Settings:
     if refused := [name for name in refused if name not in settings.run_overrides]:
         allowed = ", ".join(settings.run_overrides) or "nothing"
         raise SettingsError(f"a run's context may not set {refused[0]}; this agent's run_overrides allow {allowed}")
+    if not allows_calls_after_the_run(call.checkpointer):
+        changes["background_summaries"] = False
     return settings.changed(changes)
 
 

@@ -1,10 +1,16 @@
 """Using any checkpointer from a worker thread: calling it, listing its threads, and locking one."""
 
 import asyncio
+import copy
+import sqlite3
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, TypeGuard
+from weakref import WeakKeyDictionary
 
+from cachetools import cached
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.memory import InMemorySaver
@@ -39,6 +45,34 @@ def call(saver: Saver, method: str, *arguments: Any) -> Any:
             return getattr(saver, method)(*arguments)
         except NotImplementedError:
             return _on_callers_loop(getattr(saver, f"a{method}")(*arguments))
+
+
+def call_after_the_run(saver: Saver, method: str, *arguments: Any) -> Any:
+    """Python crashes if one thread closes a SQLite connection while another uses it, so this opens its own."""
+    if not allows_calls_after_the_run(saver):
+        raise StorageError("the checkpointer has been closed")
+    if not _is_stock_sqlite(saver):
+        return call(saver, method, *arguments)
+    twin = copy.copy(saver)
+    uri = f"{_file_of(saver).as_uri()}?mode=rw"
+    with _explained(saver), closing(sqlite3.connect(uri, uri=True)) as twin.conn:
+        return call(twin, method, *arguments)
+
+
+def allows_calls_after_the_run(saver: Any) -> bool:
+    """A SQLite database has a log while it is open, unless it is in memory, where no second connection reaches it."""
+    return not _is_stock_sqlite(saver) or Path(f"{_file_of(saver)}-wal").exists()
+
+
+def _is_stock_sqlite(saver: Any) -> TypeGuard[SqliteSaver]:
+    """Our own checkpointer waits for its callers before it closes."""
+    return isinstance(saver, SqliteSaver) and not isinstance(saver, SqliteCheckpointer)
+
+
+@cached(WeakKeyDictionary(), key=lambda saver: saver, lock=threading.Lock())
+def _file_of(saver: SqliteSaver) -> Path:
+    with _explained(saver), saver.cursor(transaction=False) as cursor:
+        return Path(cursor.execute("PRAGMA database_list").fetchone()[2])
 
 
 def listed(saver: Saver, config: RunnableConfig | None, **options: Any) -> list[CheckpointTuple]:

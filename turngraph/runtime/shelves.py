@@ -4,7 +4,7 @@ import asyncio
 import base64
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import quote
@@ -85,6 +85,9 @@ class _ThreadShelf(Shelf):
     def by_owner(self, kind: str, key: str) -> dict[str, bytes]:
         return self._own.by_owner(kind, key)
 
+    def outliving_the_run(self) -> Shelf:
+        return self._own.outliving_the_run()
+
     def delete(self, kind: str, owner: str, key: str) -> None:
         self._own.delete(kind, owner, key)
         for other in self._others:
@@ -95,15 +98,19 @@ class _ThreadShelf(Shelf):
 class CheckpointShelf(Shelf):
     """Each item is a checkpoint of its owner's thread, in a namespace for its kind. `delete_thread` removes them."""
 
-    def __init__(self, saver: savers.Saver) -> None:
+    def __init__(self, saver: savers.Saver, call: Callable[..., Any] = savers.call) -> None:
         self.saver = saver
+        self._call = call
+
+    def outliving_the_run(self) -> Shelf:
+        return CheckpointShelf(self.saver, savers.call_after_the_run)
 
     def put(self, kind: str, owner: str, key: str, value: bytes) -> None:
         item = {"turngraph_kind": kind, "turngraph_key": key, "turngraph_version": FORMAT_VERSION}
         self._write(kind, owner, key, base64.b64encode(value).decode(), item)
 
     def get(self, kind: str, owner: str, key: str) -> bytes | None:
-        saved = savers.call(self.saver, "get_tuple", savers.address(owner, SHELF_NAMESPACE + kind, _id_of(key)))
+        saved = self._call(self.saver, "get_tuple", savers.address(owner, SHELF_NAMESPACE + kind, _id_of(key)))
         return _value_in(saved) if saved and "turngraph_key" in saved.metadata else None
 
     def entries(self, kind: str, owner: str) -> dict[str, bytes]:
@@ -129,7 +136,7 @@ class CheckpointShelf(Shelf):
         checkpoint["channel_versions"] = versions
         checkpoint.pop("pending_sends", None)  # Version 4 has no such field.
         metadata = {"source": "update", "step": -1, "parents": {}, **item}
-        savers.call(self.saver, "put", savers.address(owner, SHELF_NAMESPACE + kind), checkpoint, metadata, versions)
+        self._call(self.saver, "put", savers.address(owner, SHELF_NAMESPACE + kind), checkpoint, metadata, versions)
 
 
 def _id_of(key: str) -> str:

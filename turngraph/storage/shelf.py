@@ -39,6 +39,10 @@ class Shelf(ABC):
         """Every owner's value for one key. Only the shelf of a checkpointer can list them."""
         return {}
 
+    def outliving_the_run(self) -> "Shelf":
+        """The shelf for a worker that may still `get` and `put` while the caller closes the checkpointer."""
+        return self
+
     def clear(self, kind: str, owner: str) -> None:
         for key in self.keys(kind, owner):
             self.delete(kind, owner, key)
